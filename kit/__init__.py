@@ -1,0 +1,53 @@
+"""ONNX Export Kit: export a PyTorch model, look at its graph, and prove that it matches.
+
+Names are imported on first use, so working on a file loads neither torch nor the widgets.
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime reads this when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+_HOMES = {
+    "Comparison": "parity.comparison",
+    "Export": "workflows.export_result",
+    "ExportError": "core.errors",
+    "Inputs": "models.inputs",
+    "KitError": "core.errors",
+    "Tolerance": "parity.tolerance",
+    "Workbench": "widgets.workbench",
+    "compare": "workflows.compare",
+    "export": "workflows.export",
+    "infer_inputs": "models.inference",
+    "list_models": "models.catalog",
+    "load_model": "workflows.load",
+    "view": "widgets.viewer",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from kit.core.errors import ExportError as ExportError
+    from kit.core.errors import KitError as KitError
+    from kit.models.catalog import list_models as list_models
+    from kit.models.inference import infer_inputs as infer_inputs
+    from kit.models.inputs import Inputs as Inputs
+    from kit.parity.comparison import Comparison as Comparison
+    from kit.parity.tolerance import Tolerance as Tolerance
+    from kit.widgets.viewer import view as view
+    from kit.widgets.workbench import Workbench as Workbench
+    from kit.workflows.compare import compare as compare
+    from kit.workflows.export import export as export
+    from kit.workflows.export_result import Export as Export
+    from kit.workflows.load import load_model as load_model
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kit' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"kit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Errors, input specs, files and progress. Imports neither torch nor onnx."""

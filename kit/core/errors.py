@@ -1,0 +1,66 @@
+"""The errors that a user can cause."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+from kit.core.source import SourceLine
+
+
+class KitError(Exception):
+    """Base of every error that a user can cause. The message names the cause and the next step."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows this in place of a traceback through the kit's own frames.
+        return [f"{type(self).__name__}: {self}"]
+
+
+class ExportError(KitError):
+    """No file could be written. `log` holds all that the exporters printed and raised."""
+
+    def __init__(
+        self,
+        stage: str,
+        reason: str,
+        source: SourceLine | None = None,
+        advice: str = "",
+        log: str = "",
+    ) -> None:
+        super().__init__(stage, reason, source, advice, log)
+        self.stage, self.reason, self.source = stage, reason, source
+        self.advice, self.log = advice, log
+        self.attempts: list[str] = []
+
+    def __str__(self) -> str:
+        lines = [f"Export failed at the {self.stage} stage: {self.reason}"]
+        if self.source:
+            lines.append(f"  at     {self.source}")
+        if self.advice:
+            lines.append(f"  fix    {self.advice}")
+        if self.attempts:
+            lines.append(f"  tried  {'; '.join(self.attempts)}")
+        if self.log:
+            lines.append("The full log is in this error's .log (on the command line: --verbose).")
+        return "\n".join(lines)
+
+
+def first_line(error: BaseException, limit: int = 240) -> str:
+    """What an exception says, cut to fit in a sentence of ours."""
+    line = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=3, cutoff=0.5)
+    return f" Did you mean {' or '.join(close)}?" if close else ""
+
+
+def require(module: str, purpose: str) -> ModuleType:
+    """Import an optional dependency whose package has the same name."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise KitError(
+            f"{purpose} needs {module}. Install it with: python -m pip install {module}"
+        ) from error

@@ -1,0 +1,1 @@
+"""Turning a PyTorch model into an ONNX graph."""

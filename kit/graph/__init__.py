@@ -1,0 +1,1 @@
+"""ONNX files as graphs: opening, saving, shapes and provenance. No torch."""

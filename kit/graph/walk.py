@@ -1,0 +1,125 @@
+"""Visiting the parts of a model, subgraphs and functions included."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+Dims = tuple[int | str | None, ...]
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
+
+
+def graphs_in(graph: Any) -> Iterator[Any]:
+    """A graph or function, and every graph nested in it."""
+    yield graph
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from graphs_in(inner)
+
+
+def all_graphs(model: ModelProto) -> Iterator[Any]:
+    for root in (model.graph, *model.functions):
+        yield from graphs_in(root)
+
+
+def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    return (node for graph in all_graphs(model) for node in graph.node)
+
+
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    for graph in all_graphs(model):
+        yield from getattr(graph, "initializer", ())
+        for sparse in getattr(graph, "sparse_initializer", ()):
+            yield from (sparse.values, sparse.indices)
+        for node in graph.node:
+            for attribute in node.attribute:
+                yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+
+
+def reads(node: NodeProto) -> list[str]:
+    """The values that a node uses, with those that its subgraphs take from outside."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        own = {name for inner in graph.node for name in inner.output}
+        own.update(value.name for value in graph.input)
+        own.update(tensor.name for tensor in graph.initializer)
+        used = [name for inner in graph.node for name in reads(inner)]
+        names += [name for name in (*used, *(v.name for v in graph.output)) if name not in own]
+    return names
+
+
+def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """The inputs that a caller must supply. Old files list their weights as inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    weights.update(sparse.values.name for sparse in graph.sparse_initializer)
+    return [value for value in graph.input if value.name not in weights]
+
+
+def depending_on_data(graph: GraphProto) -> set[str]:
+    """The values that the inputs' numbers can reach. Their shapes alone don't count."""
+    reached = {value.name for value in fed_inputs(graph)}
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and not reached.isdisjoint(reads(node)):
+            reached.update(node.output)
+    return reached
+
+
+def dims_of(value: ValueInfoProto) -> Dims | None:
+    """A declared shape: numbers, names, and None where it says nothing (or says -1)."""
+    tensor = value.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    )
+
+
+def declare(value: ValueInfoProto, dtype: int, dims: Dims | None) -> None:
+    value.type.CopyFrom(onnx.helper.make_tensor_type_proto(dtype, dims))
+
+
+def dtype_name(dtype: int) -> str:
+    if dtype == TensorProto.STRING:
+        return "string"
+    known = dtype in onnx.helper.get_all_tensor_dtypes()
+    return onnx.helper.tensor_dtype_to_np_dtype(dtype).name if known else "?"
+
+
+def opsets_of(model: ModelProto) -> dict[str, int]:
+    return {
+        "" if opset.domain == "ai.onnx" else opset.domain: opset.version
+        for opset in model.opset_import
+    }
+
+
+def attributes_of(node: NodeProto) -> dict[str, Any]:
+    return {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute if a.type}
+
+
+def unused_name(wanted: str, taken: set[str]) -> str:
+    """`wanted`, or the nearest name that is free. The name is added to `taken`."""
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    taken.add(name)
+    return name
+
+
+def name_nodes(model: ModelProto) -> None:
+    """Give every node a name of its own, so that findings and the viewer can point at it.
+
+    An unnamed node takes the name of its first output, which is what other tools show.
+    """
+    taken, seen = {node.name for node in all_nodes(model)}, {""}
+    for node in all_nodes(model):
+        if node.name in seen:
+            node.name = unused_name(
+                node.name or next(filter(None, node.output), node.op_type), taken
+            )
+        seen.add(node.name)

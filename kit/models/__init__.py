@@ -1,0 +1,1 @@
+"""PyTorch models: loading them, calling them, and finding their inputs."""

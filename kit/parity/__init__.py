@@ -1,0 +1,1 @@
+"""Comparing two runners on varied data. No torch."""

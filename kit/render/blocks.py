@@ -1,0 +1,153 @@
+"""The pieces that a result is made of. Each writes itself as text and as escaped HTML."""
+
+import base64
+import io
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from html import escape
+from importlib.resources import files
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+STYLE = f"<style>{files('kit.render').joinpath('results.css').read_text('utf-8')}</style>"
+
+
+class Block(Protocol):
+    def text(self) -> str: ...
+    def html(self) -> str: ...
+
+
+@dataclass
+class Verdict:
+    status: str
+    headline: str
+
+    def text(self) -> str:
+        return f"{self.status.upper()}  {self.headline}"
+
+    def html(self) -> str:
+        status = escape(self.status)
+        return (
+            f'<div class="kit-verdict kit-{status}"><b class="kit-badge">{status}</b>'
+            f"<span>{escape(self.headline)}</span></div>"
+        )
+
+
+@dataclass
+class Note:
+    words: str
+
+    def text(self) -> str:
+        return self.words
+
+    def html(self) -> str:
+        return f'<div class="kit-note">{escape(self.words)}</div>'
+
+
+@dataclass
+class Code:
+    code: str
+
+    def text(self) -> str:
+        return textwrap.indent(self.code, "    ")
+
+    def html(self) -> str:
+        return f'<pre class="kit-code">{escape(self.code)}</pre>'
+
+
+@dataclass
+class Fields:
+    """Labelled lines. Those with no value are left out."""
+
+    pairs: Sequence[tuple[str, object]]
+
+    def text(self) -> str:
+        shown = [(label, str(value)) for label, value in self.pairs if value]
+        width = max((len(label) for label, _ in shown), default=0) + 2
+        return "\n".join(
+            label.ljust(width) + value.replace("\n", "\n" + " " * width) for label, value in shown
+        )
+
+    def html(self) -> str:
+        cells = (f"<b>{escape(k)}</b><span>{escape(str(v))}</span>" for k, v in self.pairs if v)
+        return f'<div class="kit-fields">{"".join(cells)}</div>'
+
+
+@dataclass
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+    def text(self) -> str:
+        lines = [[str(cell) for cell in row] for row in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+    def html(self) -> str:
+        def row(cells: Sequence[object], tag: str) -> str:
+            return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
+
+        body = "".join(row(cells, "td") for cells in self.rows)
+        return (
+            f'<div class="kit-table"><table><thead>{row(self.header, "th")}</thead>'
+            f"<tbody>{body}</tbody></table></div>"
+        )
+
+
+@dataclass
+class Folded:
+    """Detail that a page hides behind a click, and that plain text leaves out."""
+
+    title: str
+    blocks: Sequence[Block]
+
+    def text(self) -> str:
+        return ""
+
+    def html(self) -> str:
+        inside = "".join(block.html() for block in self.blocks)
+        return f"<details><summary>{escape(self.title)}</summary>{inside}</details>"
+
+
+@dataclass
+class Plot:
+    """A figure, drawn only when a page needs it."""
+
+    description: str
+    draw: Callable[[], "Figure"]
+
+    def text(self) -> str:
+        return ""
+
+    def html(self) -> str:
+        png = io.BytesIO()
+        self.draw().savefig(png, format="png", dpi=130, transparent=True)
+        data = base64.b64encode(png.getvalue()).decode()
+        label = escape(self.description)
+        return f'<img class="kit-plot" alt="{label}" src="data:image/png;base64,{data}">'
+
+
+def to_text(blocks: Sequence[Block]) -> str:
+    return "\n\n".join(text for block in blocks if (text := block.text()))
+
+
+def to_html(blocks: Sequence[Block]) -> str:
+    inside = "".join(block.html() for block in blocks)
+    # The two "ignore" classes keep MathJax from reading a name with $ in it as a formula.
+    return f'{STYLE}<div class="kit tex2jax_ignore mathjax_ignore">{inside}</div>'
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e5 else f"{size / 1e3:.1f} kB"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Sequence[object], last: str = "and") -> str:
+    words = [str(item) for item in items]
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)

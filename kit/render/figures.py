@@ -1,0 +1,47 @@
+"""The look that all plots share. Figures are made without pyplot, so none stays open."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, RED = "#2b8cce", "#e69f00", "#d55e00"
+INK = "#7b7f85"  # legible on white and on black
+_STYLE: Any = {
+    "text.parse_math": False,
+    "axes.formatter.use_mathtext": False,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    **dict.fromkeys(["text.color", "axes.labelcolor", "axes.edgecolor"], INK),
+    **dict.fromkeys(["xtick.color", "ytick.color"], INK),
+}
+
+
+class NotebookFigure(Figure):
+    """Shows itself in a notebook whether or not pyplot was ever imported."""
+
+    def _repr_png_(self) -> bytes:
+        png = io.BytesIO()
+        self.savefig(png, format="png")
+        return png.getvalue()
+
+
+@contextmanager
+def new_figure(width: float, height: float) -> Iterator[Figure]:
+    with matplotlib.rc_context(_STYLE):
+        yield NotebookFigure(figsize=(width, height), layout="constrained")
+
+
+def plain_log_axis(axis: Any) -> None:
+    """Label a log axis 1e-05, since the usual labels need the maths parser that names must not."""
+    axis.set_major_formatter(lambda value, _: f"{value:g}")
+    axis.set_minor_formatter(lambda value, _: "")

@@ -1,0 +1,62 @@
+"""What every result has in common."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from kit.render.blocks import Block, to_html, to_text
+
+Status = Literal["passed", "failed", "inconclusive"]
+NOT_JSON = {"json": False}  # field metadata for arrays, models and logs
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    order: list[Status] = ["passed", "inconclusive", "failed"]
+    return max(statuses, key=order.index, default="inconclusive")
+
+
+@dataclasses.dataclass(repr=False, eq=False)
+class Result:
+    status: Status
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "passed"
+
+    def blocks(self) -> list[Block]:
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain JSON values. A number that isn't finite becomes None."""
+        return {"status": self.status, "ok": self.ok} | _fields(self)
+
+    def __repr__(self) -> str:
+        return to_text(self.blocks())
+
+    def _repr_html_(self) -> str:
+        return to_html(self.blocks())
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    names = [field.name for field in dataclasses.fields(value) if field.metadata != NOT_JSON]
+    return {name: plain(getattr(value, name)) for name in names}
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, Result):
+        return value.to_dict()
+    if dataclasses.is_dataclass(value):
+        return _fields(value)
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value

@@ -1,0 +1,1 @@
+"""Things that turn input arrays into output arrays. No torch."""

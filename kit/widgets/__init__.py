@@ -1,0 +1,1 @@
+"""Notebook widgets. They collect settings and show results; the workflows do the work."""

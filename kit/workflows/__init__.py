@@ -1,0 +1,1 @@
+"""The public verbs, each a sequence of steps from the layers below."""
