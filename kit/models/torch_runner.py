@@ -1,0 +1,60 @@
+"""Running a PyTorch model on arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from kit.core.errors import first_line
+from kit.core.source import source_of_error
+from kit.models import trees
+from kit.models.borrowing import device_of, weights_of
+from kit.models.inputs import Inputs, dtype_name
+from kit.runtimes.runner import RunError
+
+
+def to_array(tensor: torch.Tensor) -> np.ndarray:
+    """A copy in the form that ONNX has for it: complex numbers gain an axis of two."""
+    tensor = tensor.detach().cpu()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
+
+
+class TorchRunner:
+    """Expects a model that is `borrowed`."""
+
+    label = "PyTorch"
+
+    def __init__(self, model: nn.Module, inputs: Inputs) -> None:
+        self.model, self.inputs = model, inputs
+        self.output_names: list[str] = []
+        self.output_paths: list[trees.Path] = []
+        self.constant_outputs: set[str] = set()
+        tensors = [*weights_of(model), *inputs.values]
+        self.float_types = {dtype_name(t.dtype) for t in tensors if t.is_floating_point()}
+
+    def tensors(self, arrays: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        pairs = zip(arrays, self.inputs.values, strict=True)
+        device = device_of(self.model)
+        # torch.tensor copies, so a model that works in place leaves the arrays alone.
+        tensors = [(torch.tensor(array, device=device), like) for array, like in pairs]
+        return [(torch.view_as_complex(t) if e.is_complex() else t).to(e.dtype) for t, e in tensors]
+
+    def call(self, tensors: Sequence[torch.Tensor]) -> Any:
+        args, kwargs = self.inputs.arguments_with(tensors)
+        try:
+            with torch.no_grad():
+                return self.model(*args, **kwargs)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {first_line(error)}"
+            raise RunError(reason, source_of_error(error)) from error
+
+    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        found = trees.result_leaves(self.call(self.tensors(arrays)))
+        if not self.output_paths:
+            self.output_paths = [path for path, _ in found]
+            self.output_names = trees.names_for(self.output_paths, "output")
+        return [to_array(tensor) for _, tensor in found]

@@ -1,0 +1,80 @@
+"""Finding the tensors in nested arguments and results, depth first."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+Path = tuple[Any, ...]
+
+
+def _branches(tree: Any, any_object: bool) -> dict[Any, Any]:
+    if isinstance(tree, Mapping):
+        return dict(tree)
+    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        return dict(zip(tree._fields, tree, strict=True))
+    if isinstance(tree, list | tuple):
+        return dict(enumerate(tree))
+    if dataclasses.is_dataclass(tree):
+        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    is_plain = any_object and not callable(tree)
+    return dict(getattr(tree, "__dict__", {})) if is_plain else {}
+
+
+def leaves(
+    tree: Any, path: Path = (), any_object: bool = False
+) -> Iterator[tuple[Path, torch.Tensor]]:
+    if isinstance(tree, torch.Tensor):
+        yield path, tree
+    elif len(path) < 12:  # objects may refer to each other
+        for key, branch in _branches(tree, any_object).items():
+            yield from leaves(branch, (*path, key), any_object)
+
+
+def result_leaves(result: Any) -> list[tuple[Path, torch.Tensor]]:
+    """Other objects, such as a cache, are left out, unless they hold the only tensors."""
+    return list(leaves(result)) or list(leaves(result, any_object=True))
+
+
+def at(tree: Any, path: Path) -> Any:
+    for key in path:
+        tree = _branches(tree, any_object=True)[key]
+    return tree
+
+
+def map_tensors(tree: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    """A copy of `tree` in which each tensor is changed, in the order of `leaves`."""
+    if isinstance(tree, torch.Tensor):
+        return change(tree)
+    branches = _branches(tree, any_object=False)
+    changed = {key: map_tensors(branch, change) for key, branch in branches.items()}
+    if not changed:
+        return tree
+    if isinstance(tree, list | tuple):
+        kind: Any = type(tree)
+        return kind(**changed) if hasattr(tree, "_fields") else kind(changed.values())
+    twin = copy.copy(tree)
+    for key, value in changed.items():
+        if isinstance(tree, Mapping):
+            twin[key] = value
+        else:
+            object.__setattr__(twin, key, value)
+    return twin
+
+
+def names_for(paths: list[Path], default: str) -> list[str]:
+    """The last key of each path where that tells them apart, else the whole path."""
+
+    def whole(path: Path) -> list[str]:
+        words = [str(key) for key in path if not str(key).startswith("_") and key != "tensor"]
+        return words if not all(word.isdigit() for word in words) else [default, *words]
+
+    def short(path: Path) -> str:
+        words = whole(path)
+        return "_".join(words[max(i for i, word in enumerate(words) if not word.isdigit()) :])
+
+    shorts = [short(path) for path in paths]
+    pairs = zip(shorts, paths, strict=True)
+    return [name if shorts.count(name) == 1 else "_".join(whole(path)) for name, path in pairs]

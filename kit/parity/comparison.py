@@ -1,0 +1,116 @@
+"""The result of comparing two sides."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kit.core.errors import KitError
+from kit.core.source import SourceLine
+from kit.core.specs import shape_text
+from kit.parity.difference import Difference
+from kit.parity.tolerance import Tolerance
+from kit.render.blocks import Block, Fields, Folded, Note, Plot, Table, Verdict
+from kit.render.result import NOT_JSON, Result, Status
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(kw_only=True)
+class OutputComparison(Difference):
+    """One output, with the figures of the trial on which it did worst."""
+
+    name: str
+    status: Status
+    dtype: str
+    tolerance: Tolerance
+    trial: str
+    reference: np.ndarray = field(metadata=NOT_JSON, repr=False)
+    candidate: np.ndarray = field(metadata=NOT_JSON, repr=False)
+
+
+@dataclass
+class TrialResult:
+    label: str
+    sizes: dict[str, int]
+    batch: int | None
+    problem: str = ""
+    tolerance_used: dict[str, float] = field(default_factory=dict)  # by output
+
+
+@dataclass(repr=False, eq=False)
+class Comparison(Result):
+    message: str
+    reference: str
+    candidate: str
+    outputs: list[OutputComparison] = field(default_factory=list)
+    trials: list[TrialResult] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    source: SourceLine | None = None
+
+    def output(self, name: str | int | None = None) -> OutputComparison:
+        """An output by name or position. With neither, the one that did worst."""
+        if name is None and self.outputs:
+            return max(
+                self.outputs, key=lambda output: (output.tolerance_used, output.reference.size)
+            )
+        for index, output in enumerate(self.outputs):
+            if name in (index, output.name):
+                return output
+        names = ", ".join(output.name for output in self.outputs) or f"none. {self.message}"
+        raise KitError(f"There is no such output. Compared: {names}")
+
+    def plot(self, output: str | int | None = None) -> "Figure":
+        """Four plots of one output: errors, values, where the error lies, and error by batch."""
+        from kit.parity.plots import overview
+
+        return overview(self, self.output(output))
+
+    def summary(self) -> list[Block]:
+        return [Verdict(self.status, self.message), Fields([("at", self.source)]), *self.details()]
+
+    def details(self) -> list[Block]:
+        if not self.outputs:
+            return [Note(note) for note in self.notes]
+        header = ["output", "shape", "max error", "mean error", "relative", "cosine"]
+        header += ["top-1 / 5", "NaN", "Inf", "status"]
+        limits = {output.dtype: output.tolerance for output in self.outputs}
+        runs = [(trial.label, trial.problem or "matches") for trial in self.trials]
+        return [
+            Table(header, [_row(output) for output in self.outputs]),
+            Note(
+                "Figures are from each output's worst run. Tolerance: "
+                + "; ".join(f"{dtype}, {limit}" for dtype, limit in limits.items())
+                + "."
+            ),
+            *(Note(note) for note in self.notes),
+            Folded(f"All {len(runs)} runs", [Table(["input", "outcome"], runs)]),
+        ]
+
+    def plots(self) -> list[Block]:
+        return [Plot("Plots of the differences", self.plot)] if self.outputs else []
+
+    def blocks(self) -> list[Block]:
+        return self.summary() + self.plots()
+
+
+def _row(output: OutputComparison) -> list[str]:
+    def figure(value: float | None, form: str) -> str:
+        return "-" if value is None or np.isnan(value) else format(value, form)
+
+    def counts(pair: tuple[int, int]) -> str:
+        return "{} / {}".format(*pair) if any(pair) else "0"
+
+    errors = (output.max_abs_error, output.mean_abs_error, output.relative_error)
+    tops = [figure(top, ".0%") for top in (output.top1_agreement, output.top5_agreement)]
+    return [
+        output.name,
+        shape_text(output.shape),
+        *(figure(error, ".1e") for error in errors),
+        figure(output.cosine_similarity, ".6f"),
+        "-" if output.top1_agreement is None else " / ".join(tops),
+        counts(output.nan_counts),
+        counts(output.inf_counts),
+        output.status,
+    ]

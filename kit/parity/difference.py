@@ -1,0 +1,85 @@
+"""How two arrays differ."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kit.core.specs import shape_text
+from kit.parity.tolerance import Tolerance
+
+
+@dataclass
+class Difference:
+    shape: tuple[int, ...]
+    problem: str = ""  # empty when they match
+    max_abs_error: float = np.nan
+    mean_abs_error: float = np.nan
+    relative_error: float = np.nan  # the norm of the error over the norm of the reference
+    cosine_similarity: float = np.nan
+    tolerance_used: float = np.inf  # the worst element's error over what it is allowed
+    top1_agreement: float | None = None
+    top5_agreement: float | None = None
+    nan_counts: tuple[int, int] = (0, 0)  # reference, candidate
+    inf_counts: tuple[int, int] = (0, 0)
+
+
+def error_between(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
+    """Absolute error: 0 where both hold the same NaN or Inf, and Inf where only one does."""
+    same = (reference == candidate) | (np.isnan(reference) & np.isnan(candidate))
+    with np.errstate(invalid="ignore", over="ignore"):
+        error = np.abs(reference.astype(np.float64) - candidate)
+    error = np.where(np.isnan(error), np.inf, error)
+    # Integers above 2**53 that differ may round to one float.
+    return np.where(same, 0, np.maximum(error, reference.dtype.kind in "iu"))
+
+
+def share_of_tolerance(error: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(error == 0, 0, error / allowed)
+
+
+def measure(reference: np.ndarray, candidate: np.ndarray, tolerance: Tolerance) -> Difference:
+    if reference.shape != candidate.shape:
+        shapes = shape_text(candidate.shape), shape_text(reference.shape)
+        return Difference(reference.shape, "has shape {}, and should have {}".format(*shapes))
+    if reference.dtype.kind in "OSU" or candidate.dtype.kind in "OSU":
+        same = np.array_equal(reference, candidate)
+        problem = "" if same else "holds other text"
+        return Difference(reference.shape, problem, tolerance_used=0 if same else np.inf)
+    if reference.size == 0:
+        return Difference(reference.shape, tolerance_used=0)
+    ours, theirs = reference.astype(np.float64), candidate.astype(np.float64)
+    error = error_between(reference, candidate)
+    used = share_of_tolerance(error, tolerance.allowed(ours))
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    a, b = ours[finite], theirs[finite]
+    norms = np.sqrt(np.square(a).sum()), np.sqrt(np.square(b).sum())
+    found = Difference(
+        reference.shape,
+        max_abs_error=float(error.max()),
+        mean_abs_error=float(error.mean()),
+        relative_error=float(np.sqrt(np.square(a - b).sum()) / norms[0]) if norms[0] else np.nan,
+        cosine_similarity=float((a * b).sum() / norms[0] / norms[1]) if all(norms) else np.nan,
+        tolerance_used=float(used.max()),
+        nan_counts=(int(np.isnan(ours).sum()), int(np.isnan(theirs).sum())),
+        inf_counts=(int(np.isinf(ours).sum()), int(np.isinf(theirs).sum())),
+    )
+    if "float" in reference.dtype.name and reference.ndim == 2 and reference.shape[1] > 1:
+        found.top1_agreement = _top_agreement(ours, theirs, 1)
+        found.top5_agreement = _top_agreement(ours, theirs, 5) if ours.shape[1] > 5 else None
+    if np.isinf(error).any():
+        found.problem = (
+            f"differs by NaN or Inf in {np.isinf(error).sum():,} of {error.size:,} values"
+        )
+    elif found.tolerance_used > 1:
+        found.problem = (
+            f"is off by up to {found.max_abs_error:.3g}, with {(used > 1).sum():,} of "
+            f"{error.size:,} values beyond the tolerance"
+        )
+    return found
+
+
+def _top_agreement(reference: np.ndarray, candidate: np.ndarray, k: int) -> float:
+    """The share of each row's k highest scores that both sides pick."""
+    ours, theirs = (np.argsort(-side, kind="stable")[:, :k] for side in (reference, candidate))
+    return float((ours[:, :, None] == theirs[:, None, :]).any(axis=2).mean())

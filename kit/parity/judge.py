@@ -1,0 +1,140 @@
+"""Running a candidate on a plan's trials, and deciding how much that proves."""
+
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from kit.core.source import SourceLine
+from kit.parity.comparison import Comparison, OutputComparison, TrialResult
+from kit.parity.difference import measure
+from kit.parity.tolerance import EXACT, Tolerance, tolerance_for
+from kit.parity.trials import Plan, Trial
+from kit.render.blocks import count, listed
+from kit.render.result import Status
+from kit.runtimes.runner import RunError, Runner
+
+
+@dataclass
+class _Evidence:
+    """What the trials so far show about one output."""
+
+    worst: OutputComparison | None = None
+    has_values: bool = False
+    responds: bool = False
+    first_at: dict[tuple, np.ndarray] = field(default_factory=dict)  # by the sizes of the input
+
+    def add(self, trial: Trial, found: OutputComparison) -> None:
+        def badness(output: OutputComparison) -> tuple:
+            return output.tolerance_used, output.reference.size
+
+        if self.worst is None or badness(found) > badness(self.worst):
+            self.worst = found
+        values = found.reference
+        if not values.size or sum(found.nan_counts[:1] + found.inf_counts[:1]) == values.size:
+            return
+        self.has_values = True
+        if not self.responds:
+            # If another input's answer would have passed as this one's, nothing is proved yet.
+            first = self.first_at.setdefault(tuple(trial.sizes.values()), values)
+            self.responds = bool(measure(first, values, found.tolerance).problem)
+
+
+def judge(plan: Plan, candidate: Runner, tolerance: Tolerance | None = None) -> Comparison:
+    """Raises RunError if the reference refuses the example itself."""
+    result = Comparison("passed", "", plan.reference.label, candidate.label)
+    evidence: dict[str, _Evidence] = {}
+    for trial in plan:
+        row = TrialResult(trial.label, trial.sizes, trial.sizes.get(plan.batch_axis or ""))
+        result.trials.append(row)
+        source: SourceLine | None = None
+        try:
+            outputs = _compare_outputs(plan.reference, candidate, trial, tolerance)
+        except RunError as error:
+            outputs, source = [], error.source
+            row.problem = f"{candidate.label} fails: {error}"
+        for output in outputs:
+            evidence.setdefault(output.name, _Evidence()).add(trial, output)
+            row.tolerance_used[output.name] = output.tolerance_used
+            if output.problem and not row.problem:
+                row.problem = f"{output.name} {output.problem}"
+        if row.problem and result.ok:
+            result.status, result.source = "failed", source
+            result.message = f"On {trial.label}, {row.problem.rstrip('.')}."
+    result.outputs = [seen.worst for seen in evidence.values() if seen.worst]
+    if plan.refused:
+        result.notes.append(
+            f"Not checked, as {result.reference} refuses it: {listed(plan.refused)}."
+        )
+    doubts = _doubts(evidence, candidate, result.notes)
+    for axis, refusal in plan.stuck.items():
+        doubts.append(f"{result.reference} itself takes no other {axis} size ({refusal})")
+    if result.ok and doubts:
+        result.status, result.message = "inconclusive", f"Not proved: {doubts[0]}."
+        result.source = next((error.source for error in plan.stuck.values()), None)
+    elif result.ok:
+        result.message = _passed_message(result)
+    return result
+
+
+def _compare_outputs(
+    reference: Runner, candidate: Runner, trial: Trial, tolerance: Tolerance | None
+) -> list[OutputComparison]:
+    got, wanted = candidate.run(trial.arrays), trial.expected
+    if len(got) != len(wanted):
+        raise RunError(f"it gives {count(len(got), 'output')}, and should give {len(wanted)}")
+    names = candidate.output_names
+    if len(names) != len(got):
+        names = [f"output_{index}" for index in range(len(got))]
+    outputs = []
+    for name, ours, theirs in zip(names, wanted, got, strict=True):
+        types = {*reference.float_types, *candidate.float_types, theirs.dtype.name}
+        limit = tolerance_for(ours.dtype, types)
+        limit = tolerance if tolerance and limit != EXACT else limit
+        found = measure(ours, theirs, limit)
+        status: Status = "failed" if found.problem else "passed"
+        outputs.append(
+            OutputComparison(
+                **asdict(found),
+                name=name,
+                status=status,
+                dtype=ours.dtype.name,
+                tolerance=limit,
+                trial=trial.label,
+                reference=ours,
+                candidate=theirs,
+            )
+        )
+    return outputs
+
+
+def _doubts(evidence: dict[str, _Evidence], candidate: Runner, notes: list[str]) -> list[str]:
+    """Mark the outputs whose match says nothing, and return those that leave the whole open."""
+    doubts = [] if evidence else ["there are no outputs to compare"]
+    any_responds = any(seen.responds for seen in evidence.values())
+    for name, seen in evidence.items():
+        if seen.responds or seen.worst is None or seen.worst.problem:
+            continue
+        seen.worst.status = "inconclusive"
+        if not seen.has_values:
+            doubts.append(
+                f"{name} was empty, NaN or Inf on every input. Give a real sample as the input"
+            )
+        elif any_responds and (name in candidate.constant_outputs or seen.worst.tolerance == EXACT):
+            # A table of anchors, or a label beside its scores, is no sign of a dead model.
+            notes.append(f"{name} matches, and was the same for every input.")
+        else:
+            doubts.append(
+                f"{name} ignores the input, so any file that returns that constant would match. "
+                "Load trained weights, or give a real sample as the input"
+            )
+    return doubts
+
+
+def _passed_message(result: Comparison) -> str:
+    tried = []
+    for axis in result.trials[0].sizes:
+        sizes = sorted({trial.sizes[axis] for trial in result.trials})
+        tried.append(f"{axis} {listed(sizes)}")
+    where = f", at {'; '.join(tried)}" if tried else ""
+    runs = count(len(result.trials), "input")
+    return f"{result.candidate} matches {result.reference} on {runs}{where}."

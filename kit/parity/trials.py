@@ -1,0 +1,120 @@
+"""Choosing the inputs on which two sides are compared, and running the reference on them."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kit.core import progress
+from kit.core.specs import MAX_ELEMENTS
+from kit.parity.data import NEGATIVE, PHOTO, POSITIVE, SIMILAR, Slot, draw
+from kit.runtimes.runner import RunError, Runner
+
+EXAMPLE = "the example"
+_LIGHT_INPUT = 50_000  # numbers per sample, below which more trials cost next to nothing
+
+
+@dataclass
+class Trial:
+    data: str
+    sizes: dict[str, int]  # of every dynamic axis
+    arrays: list[np.ndarray]
+    expected: list[np.ndarray]
+
+    @property
+    def label(self) -> str:
+        sizes = ", ".join(f"{name} {size}" for name, size in self.sizes.items())
+        return f"{self.data} at {sizes}" if sizes else self.data
+
+
+@dataclass
+class Plan:
+    """Yields trials one at a time, so that only one batch is in memory."""
+
+    reference: Runner
+    slots: Sequence[Slot]
+    batch_axis: str | None = None
+    also_at: Sequence[Mapping[str, int]] = ()  # sizes that the caller has reason to doubt
+    # Axes at which the reference took no second size, each with what it said.
+    stuck: dict[str, RunError] = field(default_factory=dict)
+    refused: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.sizes = {
+            name: s.example.shape[axis] for s in self.slots for axis, name in s.axes.items()
+        }
+        self._rng = np.random.default_rng(0)
+
+    def __iter__(self) -> Iterator[Trial]:
+        yield self._trial(EXAMPLE, self.sizes, [slot.example for slot in self.slots])
+        batch = self.batch_axis
+        small = self.sizes | ({batch: 1} if batch else {})
+        light = sum(math.prod(slot.shape_at(small)) for slot in self.slots) < _LIGHT_INPUT
+        kinds = [SIMILAR, NEGATIVE, POSITIVE] if any(s.is_float for s in self.slots) else [POSITIVE]
+        kinds += [PHOTO] * any(slot.is_picture for slot in self.slots)
+        for kind in kinds + [SIMILAR] * (3 if light else 0):
+            try:
+                yield self._drawn(kind, small)
+            except RunError:
+                yield from self._if_taken(kind, self.sizes if small != self.sizes else None)
+        if batch:
+            yield from self._other_sizes(batch, [2, 3, 5, 8, 4], 4 if light else 2, self.sizes)
+        others = [name for name in self.sizes if name != batch]
+        for name in others:
+            yield from self._other_sizes(name, _sizes_around(self.sizes[name]), 3, small)
+        if others and len(self.sizes) > 1:
+            together = {name: 2 * size for name, size in small.items()}
+            if trials := list(self._if_taken(self._lifelike, together)):
+                self.stuck = {name: error for name, error in self.stuck.items() if name == batch}
+                yield from trials
+        for sizes in self.also_at:
+            yield from self._if_taken(SIMILAR, small | dict(sizes))
+
+    @property
+    def _lifelike(self) -> str:
+        return PHOTO if any(slot.is_picture for slot in self.slots) else SIMILAR
+
+    def _other_sizes(
+        self, name: str, candidates: list[int], wanted: int, base: dict[str, int]
+    ) -> Iterator[Trial]:
+        refusals, taken = [], set()
+        for size in candidates:
+            kind = SIMILAR if name == self.batch_axis else self._lifelike
+            try:
+                trial = self._drawn(kind, base | {name: size})
+            except RunError as error:
+                refusals.append(RunError(f"at {name} {size}: {error}", error.source))
+                continue
+            yield trial
+            taken.add(size)
+            if len(taken) == wanted:
+                break
+        if refusals and not taken - {self.sizes[name]}:
+            self.stuck[name] = refusals[0]
+
+    def _if_taken(self, kind: str, sizes: dict[str, int] | None) -> Iterator[Trial]:
+        try:
+            if sizes is not None:
+                yield self._drawn(kind, sizes)
+        except RunError:
+            self.refused.append(Trial(kind, sizes or {}, [], []).label)
+
+    def _drawn(self, kind: str, sizes: dict[str, int]) -> Trial:
+        shapes = [slot.shape_at(sizes) for slot in self.slots]
+        if max(map(math.prod, shapes), default=0) > MAX_ELEMENTS:
+            raise RunError("the input would be too large")
+        pairs = zip(self.slots, shapes, strict=True)
+        return self._trial(kind, sizes, [draw(s, shape, kind, self._rng) for s, shape in pairs])
+
+    def _trial(self, kind: str, sizes: dict[str, int], arrays: list[np.ndarray]) -> Trial:
+        trial = Trial(kind, sizes, arrays, [])
+        progress.step(f"Comparing on {trial.label}")
+        trial.expected = self.reference.run(arrays)
+        return trial
+
+
+def _sizes_around(size: int) -> list[int]:
+    """Larger, smaller and odd first; then those that a model with a stride rule would take."""
+    sizes = [size + 32, size // 2, size + 7, size - 32, 2 * size, size + 64, size + 8, size + 1]
+    return [other for other in dict.fromkeys([*sizes, size - 1, size + 14]) if other > 0]

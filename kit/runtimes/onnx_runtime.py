@@ -1,0 +1,69 @@
+"""Running a file in ONNX Runtime, on the CPU."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.provenance import source_of
+from kit.graph.walk import all_nodes, all_tensors, depending_on_data, dtype_name
+from kit.runtimes.runner import RunError
+
+_NODE = re.compile(r"Name:'([^']+)'|[Nn]ode \(([^)]+)\)|with name '([^']+)'")
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
+    r"|\S+\.(?:h|cc):\d+ (?:.*?\)(?: const)? (?=\S))?|Non-zero status code returned "
+)
+
+
+class OrtRunner:
+    """Runs the file at `file.path` as it is on disk."""
+
+    def __init__(self, file: OnnxFile, *, optimise: bool = True, label: str = "") -> None:
+        self.file, self.label = file, label or "ONNX Runtime"
+        self.input_names = [port.name for port in file.inputs]
+        self.output_names = [port.name for port in file.outputs]
+        self.constant_outputs = set(self.output_names) - depending_on_data(file.model.graph)
+        types = {dtype_name(tensor.data_type) for tensor in all_tensors(file.model)}
+        self.float_types = {name for name in types if "float" in name}
+        options = ort.SessionOptions()
+        options.log_severity_level = 4
+        options.enable_cpu_mem_arena = False  # an arena keeps the largest batch's memory
+        # Spinning threads would take the cores from PyTorch, which runs in turn with this.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if not optimise:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        try:
+            self.session = ort.InferenceSession(
+                str(file.path), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # its errors share no narrower base
+            raise self._explain(error) from error
+
+    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if len(arrays) != len(self.input_names):
+            names = ", ".join(self.input_names)
+            raise RunError(f"it takes {len(self.input_names)} inputs ({names}), not {len(arrays)}")
+        try:
+            outputs = self.session.run(None, dict(zip(self.input_names, arrays, strict=True)))
+        except Exception as error:
+            raise self._explain(error) from error
+        return _tensors(outputs)
+
+    def _explain(self, error: Exception) -> RunError:
+        message = " ".join(str(error).split())
+        named = {name for match in _NODE.findall(message) for name in match if name}
+        sources = (source_of(node) for node in all_nodes(self.file.model) if node.name in named)
+        return RunError(_NOISE.sub("", message)[:400], next(filter(None, sources), None))
+
+
+def _tensors(value: Any) -> list[np.ndarray]:
+    """Sequence and map outputs count as the tensors in them."""
+    if isinstance(value, list):
+        return [tensor for item in value for tensor in _tensors(item)]
+    if value is None:
+        return []
+    return [np.asarray(list(value.values()) if isinstance(value, dict) else value)]
