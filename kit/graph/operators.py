@@ -69,6 +69,8 @@ class Operators:
             shape = own_shape(step, facts)
         except (TypeError, LookupError, ZeroDivisionError, AttributeError) as error:
             raise Misfit("its attributes don't fit the operator", "definition") from error
+        if step.op == "Range":  # runtimes take a list of one number for a scalar
+            facts = tuple(fact._replace(shape=()) if fact.shape == (1,) else fact for fact in facts)
         node = _with_plain_names(step)
         shaped = all(fact.shape is not None or fact.container for fact in given)
         try:

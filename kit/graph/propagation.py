@@ -132,9 +132,9 @@ class ShapeEngine:
                 run.not_checked[step] = before.not_checked[step]
         return run
 
-    def enter(self, body: Program, outer: Run) -> Run:
-        """Walk a branch of an If in `outer`, whether or not it is taken."""
-        return _Walker(self._operators, ()).enter(body, [], outer.facts)
+    def enter(self, body: Program, outer: Scope) -> Run:
+        """Walk a branch of an If, whether or not it is taken."""
+        return _Walker(self._operators, ()).enter(body, [], outer)
 
 
 class _Walker:

@@ -6,12 +6,14 @@ between sizes that are equal at every sample, and that either have a formula or 
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any, cast
 
 from onnx import GraphProto, ModelProto, ValueInfoProto
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError, infer_shapes
 
+from kit.graph.dead_branches import shapes_to_withhold
 from kit.graph.facts import UNKNOWN, Fact
 from kit.graph.formulas import Formulas, Series
 from kit.graph.onnx_file import OnnxFile
@@ -39,8 +41,9 @@ def store_shapes(
         _forget(model)
     engine = ShapeEngine(file)
     samples = _samples(engine, sizes)
-    writer = _Writer(samples, _made_up_names(model), refresh)
-    writer.write(engine.program, [sample.run for sample in samples])
+    runs = [sample.run for sample in samples]
+    writer = _Writer(samples, _made_up_names(model), shapes_to_withhold(engine, runs), refresh)
+    writer.write(engine.program, runs)
     if writer.left_gaps or _without_shape(model):
         _fill_from_onnx(model)
     return _without_shape(model)
@@ -101,9 +104,11 @@ def _samples(engine: ShapeEngine, hint: Mapping[str, int] | None) -> list[Sample
 
 
 class _Writer:
-    def __init__(self, samples: Sequence[Sample], made_up: set[str], refresh: bool) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], made_up: set[str], withheld: dict[str, bool], refresh: bool
+    ) -> None:
         self.formulas = Formulas([sample.sizes for sample in samples])
-        self.made_up, self.refresh = made_up, refresh
+        self.made_up, self.withheld, self.refresh = made_up, withheld, refresh
         self.left_gaps = False
         self.taken = _names(_values(samples[0].run.program.graph).values()) | set(samples[0].sizes)
         self.unexplained: dict[str, dict[Series, str]] = {}  # by value
@@ -129,12 +134,12 @@ class _Writer:
     ) -> None:
         if facts[0].container:
             if not _has_shape(value):
-                common = facts[0]
-                for fact in facts:
-                    common = common.union(fact)
-                value.type.CopyFrom(common.to_type())
+                value.type.CopyFrom(reduce(Fact.union, facts).to_type())
             return
         stated, found = dims_of(value), self._dims(value.name, facts, reads)
+        if found and value.name in self.withheld:
+            names = tuple(dim if isinstance(dim, str) else None for dim in found)
+            found = names if self.withheld[value.name] else None
         if stated is not None:
             stated = tuple(None if dim in self.made_up else dim for dim in stated)
             if found is None or (len(found) != len(stated) and not self.refresh):

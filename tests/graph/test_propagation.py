@@ -137,5 +137,5 @@ def test_onnx_operator_tests_have_no_fault_and_the_shapes_of_onnx_runtime():
                     compared += 1
                     if fact.shape != np.shape(result):
                         wrong.append((case.name, fact.shape, np.shape(result)))
-    assert wrong == []
+    assert not wrong, "\n".join(map(str, wrong))
     assert compared > 2000
