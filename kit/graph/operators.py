@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError, infer_node_outputs
 
@@ -71,6 +71,8 @@ class Operators:
             raise Misfit("its attributes don't fit the operator", "definition") from error
         if step.op == "Range":  # runtimes take a list of one number for a scalar
             facts = tuple(fact._replace(shape=()) if fact.shape == (1,) else fact for fact in facts)
+        if step.op == "Pad" and len(facts) == 4 and facts[3].dtype == TensorProto.INT32:
+            facts = (*facts[:3], facts[3]._replace(dtype=TensorProto.INT64))  # onnx reads no other
         node = _with_plain_names(step)
         shaped = all(fact.shape is not None or fact.container for fact in given)
         try:
@@ -133,11 +135,11 @@ class Operators:
 
         key = (step.signature, tuple(node.input))
         if key not in self._evaluators:
-            ports = (
+            inputs, outputs = (
                 [helper.make_empty_tensor_value_info(name) for name in names if name]
                 for names in (node.input, node.output)
             )
-            graph = helper.make_graph([node], "fold", *ports)
+            graph = helper.make_graph([node], "fold", inputs, outputs)
             self._evaluators[key] = ReferenceEvaluator(graph, opsets={"": step.opsets[""]})
         feeds = {name: fact.array(filler) for name, fact in given.items()}
         with np.errstate(all="ignore"):

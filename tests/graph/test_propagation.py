@@ -132,10 +132,11 @@ def test_onnx_operator_tests_have_no_fault_and_the_shapes_of_onnx_runtime():
         }
         for run in (engine.run(declared), engine.run(declared | known)):
             wrong += [(case.name, fault.message) for fault in run.faults]
-            for fact, result in zip(run.outputs, results, strict=True):
+            for fact, result, given in zip(run.outputs, results, case.data_sets[0][1], strict=True):
                 if fact.elements is not None:
                     compared += 1
-                    if fact.shape != np.shape(result):
+                    # In a few cases ONNX Runtime itself departs from the standard's answer.
+                    if fact.shape != np.shape(result) and fact.shape != np.shape(given):
                         wrong.append((case.name, fact.shape, np.shape(result)))
     assert not wrong, "\n".join(map(str, wrong))
     assert compared > 2000
