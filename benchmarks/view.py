@@ -1,0 +1,65 @@
+"""Time to a drawn graph in JupyterLab: `kit.view` beside `netron.start`, on ResNet-50.
+
+python benchmarks/view.py [MODEL.onnx]
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import kit
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "browser"))
+from lab import Lab, chromium, jupyterlab
+
+ROUNDS = 5
+CELLS = {
+    "kit.view": "view(path)",
+    "netron.start": (
+        "host, port = netron.start(path, address=('127.0.0.1', 0), browse=False)\n"
+        "IFrame(f'http://{host}:{port}', '100%', 520)"
+    ),
+}
+
+
+def seconds_to_draw(lab: Lab, path: Path, cell: str) -> float:
+    """From running the cell, in a new kernel that has done its imports, to nodes on the page."""
+    imports = "import netron\nfrom IPython.display import IFrame\nfrom kit import view"
+    # Stock Netron would otherwise wait for a click on its cookie notice.
+    lab.context.add_cookies([{"name": "consent", "value": "1", "url": "http://127.0.0.1"}])
+    lab.open(f"{imports}\npath = {str(path)!r}", cell)
+    lab.run(0)
+    node = lab.page.frame_locator(".jp-OutputArea iframe").locator("body.default .graph-node").first
+    start = time.perf_counter()
+    lab.run(1)
+    while not node.count():  # Playwright's own waiting polls too slowly to time with
+        lab.page.wait_for_timeout(20)
+        if time.perf_counter() - start > 120:
+            raise TimeoutError(f"Nothing was drawn by: {cell}")
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    times: dict[str, list[float]] = {name: [] for name in CELLS}
+    with tempfile.TemporaryDirectory() as folder:
+        if len(sys.argv) > 1:
+            path = Path(sys.argv[1]).resolve()
+        else:
+            model = kit.load_model("torchvision:resnet50")
+            path = kit.export(model, "1x3x224x224", Path(folder, "resnet50.onnx")).path
+        with chromium() as browser, jupyterlab(Path(folder)) as server:
+            for _ in range(ROUNDS):
+                for name, cell in CELLS.items():
+                    lab = Lab(browser, server)
+                    times[name].append(seconds_to_draw(lab, path, cell))
+                    lab.close()
+    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
+    for name, seconds in times.items():
+        print(f"{name:<14}{medians[name]:.2f} s  ({min(seconds):.2f} to {max(seconds):.2f})")
+    print(f"{'ratio':<14}{medians['kit.view'] / medians['netron.start']:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Netron in an output cell, with no port, no outside request and no weights."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import anywidget
+import traitlets
+from onnx import ModelProto
+
+from kit.core.errors import KitError, did_you_mean
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.walk import all_graphs, all_nodes, name_nodes
+from kit.render.blocks import Block, Fields, Note, count, to_html, to_text
+from kit.widgets.netron_bundle import packed_graph, packed_netron, packed_operators, static
+
+
+def view(file_or_result: Any, *, height: int = 520) -> "Viewer":
+    """Show an ONNX file, or the file of a result, in Netron."""
+    return Viewer(OnnxFile.open(file_or_result), height=height)
+
+
+class Viewer(anywidget.AnyWidget):
+    """A graph whose nodes, inputs and outputs Python can point at by name."""
+
+    _esm = static("viewer.js")
+    _css = static("viewer.css")
+
+    height = traitlets.Int(520).tag(sync=True)
+    # All that a page needs is state, so that it draws while the kernel is busy or gone.
+    _netron = traitlets.Unicode().tag(sync=True)
+    _graph = traitlets.Unicode().tag(sync=True)
+    _operators = traitlets.Unicode().tag(sync=True)
+    _title = traitlets.Unicode().tag(sync=True)
+    _constants = traitlets.List().tag(sync=True)
+    _colours = traitlets.List().tag(sync=True)
+    _legend = traitlets.List().tag(sync=True)
+    _selection = traitlets.Dict({"name": None, "serial": 0}).tag(sync=True)
+
+    def __init__(self, file: OnnxFile, *, height: int = 520) -> None:
+        self._file = file.copy()
+        model = self._file.model
+        name_nodes(model)
+        self._names = _names_in(model)
+        self._click_listeners: list[Callable[[str], object]] = []
+        super().__init__(
+            height=height,
+            _netron=packed_netron(),
+            _graph=packed_graph(model),
+            _operators=packed_operators(model),
+            _title=file.path.stem,
+            _constants=_constant_readers(model),
+        )
+        self.on_msg(self._heard)
+
+    def select(self, name: str | None) -> None:
+        """Outline a node, input or output and scroll to it. None clears the outline."""
+        if name is not None:
+            self._require(name)
+        # The serial makes a repeated choice scroll back to its node.
+        self._selection = {"name": name, "serial": self._selection["serial"] + 1}
+
+    def colour(self, colours: Mapping[str, str], legend: Mapping[str, str] | None = None) -> None:
+        """Replace all colouring. `colours` maps names to CSS colours, `legend` labels to them."""
+        for name in colours:
+            self._require(name)
+        with self.hold_sync():
+            self._colours = [list(pair) for pair in colours.items()]
+            self._legend = [list(pair) for pair in (legend or {}).items()]
+
+    def on_click(self, listener: Callable[[str], object]) -> None:
+        """Call `listener` with the name of each node, input or output that is clicked."""
+        self._click_listeners.append(listener)
+
+    def _require(self, name: str) -> None:
+        if name not in self._names:
+            raise KitError(
+                f"{self._file.path.name} has no node, input or output {name!r}."
+                + did_you_mean(str(name), self._names)
+            )
+
+    def _heard(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:
+        if "clicked" in message:
+            for listener in self._click_listeners:
+                listener(message["clicked"])
+
+    def _outline(self) -> list[Block]:
+        facts = [
+            ("File", self._file.path.name),
+            ("Graph", count(sum(1 for _ in all_nodes(self._file.model)), "node")),
+            ("Inputs", "\n".join(map(str, self._file.inputs))),
+            ("Outputs", "\n".join(map(str, self._file.outputs))),
+        ]
+        return [Fields(facts), Note("Run this in a notebook to explore the graph in Netron.")]
+
+    def __repr__(self) -> str:
+        return to_text(self._outline())
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        data, metadata = super()._repr_mimebundle_(**kwargs)
+        return data | {"text/plain": repr(self), "text/html": to_html(self._outline())}, metadata
+
+
+def _names_in(model: ModelProto) -> set[str]:
+    names = {node.name for node in all_nodes(model)}
+    for graph in all_graphs(model):
+        # A function lists its inputs as plain names.
+        names.update(getattr(port, "name", port) for port in (*graph.input, *graph.output))
+    return names
+
+
+def _constant_readers(model: ModelProto) -> list[list[str]]:
+    """Netron draws most Constant nodes inside the node that reads them. Pair the two names."""
+    pairs = []
+    for graph in all_graphs(model):
+        readers = {value: node.name for node in graph.node for value in node.input}
+        for node in graph.node:
+            if node.op_type == "Constant":
+                pairs += [[node.name, readers[value]] for value in node.output if value in readers]
+    return pairs

@@ -1,0 +1,153 @@
+"""A real JupyterLab and a Chromium that can reach nothing else. The benchmarks use these too."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import nbformat
+from playwright.sync_api import sync_playwright
+
+BASE_URL = "/user/someone/"
+_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "docmanager-extension/plugin": {"autosave": False},
+}
+
+
+def find_chromium():
+    names = [os.environ.get("KIT_CHROMIUM"), "chromium", "chromium-browser", "google-chrome"]
+    return next(filter(None, map(shutil.which, filter(None, names))), None)
+
+
+@contextmanager
+def chromium():
+    flags = ["--disable-background-networking", "--disable-component-update", "--no-pings"]
+    # No name resolves, so not even a request that Playwright can't see gets out.
+    flags.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=flags)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+@dataclass
+class Server:
+    url: str
+    token: str
+    root: Path
+
+
+@contextmanager
+def jupyterlab(home):
+    """Serve `home`/work under a base URL and a token, with none of the user's own settings."""
+    root, token = home / "work", secrets.token_hex(16)
+    root.mkdir()
+    for name, settings in _SETTINGS.items():
+        file = home / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
+        file.parent.mkdir(parents=True)
+        file.write_text(json.dumps(settings))
+    folders = {
+        "JUPYTER_CONFIG_DIR": "config",
+        "JUPYTER_DATA_DIR": "data",
+        "JUPYTER_RUNTIME_DIR": "runtime",
+        "JUPYTERLAB_SETTINGS_DIR": "settings",
+        "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
+        "IPYTHONDIR": "ipython",
+    }
+    command = [
+        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"),
+        f"--ServerApp.root_dir={root}",
+        f"--ServerApp.base_url={BASE_URL}",
+        f"--IdentityProvider.token={token}",
+        "--LabApp.news_url=",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.expose_app_in_browser=True",
+    ]
+    environment = os.environ | {key: str(home / name) for key, name in folders.items()}
+    log = home / "server.log"
+    with log.open("w") as stream:
+        process = subprocess.Popen(command, env=environment, stdout=stream, stderr=stream)
+    try:
+        deadline = time.monotonic() + 120
+        while "is running at" not in log.read_text():
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"JupyterLab didn't start:\n{log.read_text()}")
+            time.sleep(0.1)
+        port = json.loads(next(home.glob("runtime/jpserver-*.json")).read_text())["port"]
+        yield Server(f"http://127.0.0.1:{port}{BASE_URL}", token, root)
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+class Lab:
+    """One browser window. `outside` lists the requests that tried to leave loopback."""
+
+    def __init__(self, browser, server, height=900):
+        self.server, self.root, self.outside = server, server.root, []
+        self.context = browser.new_context(viewport={"width": 1280, "height": height})
+        self.context.set_default_timeout(120_000)
+        self.context.route(_leaves_loopback, self._refuse)
+        self.page = self.context.new_page()
+        self.cells = self.page.locator(".jp-Notebook .jp-CodeCell")
+        self.netron = self.page.frame_locator("iframe[title=Netron]")
+
+    def _refuse(self, route):
+        self.outside.append(route.request.url)
+        route.abort()
+
+    def open(self, *cells, name="test.ipynb"):
+        """Write a notebook of code cells, open it, and wait for its kernel."""
+        notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+        nbformat.write(notebook, self.root / name)
+        self.page.goto(f"{self.server.url}lab/tree/{name}?reset&token={self.server.token}")
+        self.page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
+        )
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    def run(self, index):
+        """Run a cell to its end, and return its output area."""
+        self.page.evaluate(
+            "index => { jupyterapp.shell.currentWidget.content.activeCellIndex = index }", index
+        )
+        self.command("notebook:run-cell")
+        return self.cells.nth(index).locator(".jp-OutputArea")
+
+    def command(self, name, **arguments):
+        self.page.evaluate(
+            "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }",
+            [name, arguments],
+        )
+
+    def set_theme(self, theme):
+        self.command("apputils:change-theme", theme=f"JupyterLab {theme}")
+        self.page.locator(f"body[data-jp-theme-name='JupyterLab {theme}']").wait_for()
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    def close(self):
+        """End the window's kernels, and drop what it changed in JupyterLab's settings."""
+        api, key = self.context.request, {"Authorization": f"token {self.server.token}"}
+        self.page.close()
+        for session in api.get(f"{self.server.url}api/sessions", headers=key).json():
+            api.delete(f"{self.server.url}api/sessions/{session['id']}", headers=key)
+        for file in self.root.parent.glob("settings/*/apputils-extension/themes.*"):
+            file.unlink()
+        self.context.close()
+
+
+def _leaves_loopback(url):
+    parts = urlsplit(url)
+    return parts.scheme in ("http", "https") and parts.hostname != "127.0.0.1"

@@ -1,0 +1,83 @@
+import base64
+import gzip
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import kit
+
+GRAPH = """
+<ir_version: 10, opset_import: ["": 18]>
+main (float[N, 8] x) => (float[N, 8] y) <int64[2] shape = {-1, 8}> {
+    [twin] a = Reshape (x, shape)
+    [twin] b = Relu (a)
+    y = Neg (b)
+}
+"""
+
+
+@pytest.fixture
+def model():
+    return onnx.parser.parse_model(GRAPH)
+
+
+def saved(model, folder, **options):
+    onnx.save(model, folder / "m.onnx", **options)
+    return folder / "m.onnx"
+
+
+def sent_graph(viewer):
+    return gzip.decompress(base64.b64decode(viewer.get_state()["_graph"]))
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_no_weights_are_sent(model, tmp_path, external):
+    noise = np.random.default_rng(0).normal(size=50_000).astype(np.float32)
+    model.graph.initializer.extend(
+        [
+            numpy_helper.from_array(noise, "large"),
+            numpy_helper.from_array(noise[:64], "bias"),
+            helper.make_tensor("unpacked", TensorProto.FLOAT16, [5000], noise[:5000]),
+        ]
+    )
+    constant = helper.make_node("Constant", [], ["c"], value=numpy_helper.from_array(noise))
+    model.graph.node.append(constant)
+    sent = sent_graph(kit.view(saved(model, tmp_path, save_as_external_data=external)))
+    assert len(sent) < 600
+    assert noise[:2].tobytes() not in sent
+    shape, large, *_ = onnx.load_from_string(sent).graph.initializer
+    assert numpy_helper.to_array(shape).tolist() == [-1, 8]
+    assert list(large.dims) == [50_000]
+
+
+def test_every_node_gets_a_name_and_the_file_is_unchanged(model, tmp_path):
+    path = saved(model, tmp_path)
+    before = path.read_bytes()
+    nodes = onnx.load_from_string(sent_graph(kit.view(path))).graph.node
+    assert [node.name for node in nodes] == ["twin", "twin_2", "y"]
+    assert path.read_bytes() == before
+
+
+def test_an_unknown_name_is_refused_with_a_suggestion(model, tmp_path):
+    viewer = kit.view(saved(model, tmp_path))
+    with pytest.raises(kit.KitError, match="Did you mean twin"):
+        viewer.select("twn")
+    with pytest.raises(kit.KitError, match="no node, input or output 'z'"):
+        viewer.colour({"x": "red", "z": "red"})
+
+
+def test_a_page_without_widgets_shows_an_outline(model, tmp_path):
+    model.graph.input[0].name = "<b>x"
+    data, _ = kit.view(saved(model, tmp_path))._repr_mimebundle_()
+    assert "application/vnd.jupyter.widget-view+json" in data
+    assert "&lt;b&gt;x: N x 8, float32" in data["text/html"]
+    assert "3 nodes" in data["text/plain"]
+
+
+def test_viewing_loads_no_torch(model, tmp_path):
+    code = "import sys, kit; kit.view(sys.argv[1]); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, saved(model, tmp_path)], check=True)
