@@ -20,7 +20,7 @@ from kit.graph.onnx_file import OnnxFile
 from kit.graph.program import FUNCTION_BODY, Program
 from kit.graph.propagation import Run, ShapeEngine
 from kit.graph.sizes import Sample, furthest_sizes, sample_at, varied_samples
-from kit.graph.walk import Dims, declare, dims_of, graphs_in, unused_name
+from kit.graph.walk import Dims, declare, dims_of, graphs_in, subgraphs, unused_name
 
 # What exporters and onnx's inference make up for a size that they don't know.
 _MADE_UP = re.compile(r".*_dim_\d+|unk__\d+|\?")
@@ -85,8 +85,12 @@ def _forget(model: ModelProto) -> None:
         for index in reversed(range(len(graph.value_info))):
             if graph.value_info[index].name not in made:
                 del graph.value_info[index]
-        ports = () if graph is model.graph else (*graph.input, *graph.output)
-        for value in (*graph.value_info, *ports):
+        values = list(graph.value_info)
+        for node in graph.node:
+            # A Loop's counter and condition never change, and runtimes need their shapes.
+            first = 2 if node.op_type == "Loop" else 0
+            values += [v for body in subgraphs(node) for v in (*body.input[first:], *body.output)]
+        for value in values:
             if value.type.HasField("tensor_type"):
                 value.type.tensor_type.ClearField("shape")
 
@@ -118,6 +122,10 @@ class _Writer:
         values, outputs = _values(graph), set(program.outputs)
         origins = {name: step.reads for step in program.steps for name in step.outputs if name}
         origins.update((name, ()) for name in program.outputs if name not in origins)
+        if self.refresh:
+            bare = {value.name: value for value in graph.input if not _has_shape(value)}
+            values.update(bare)
+            origins.update(dict.fromkeys(bare, ()))
         for name, reads in origins.items():
             facts = [run.facts.get(name, UNKNOWN) for run in runs]
             if all(fact.has_type for fact in facts):

@@ -155,3 +155,18 @@ def test_a_branch_that_is_never_taken_does_not_stop_the_file_from_loading(tmp_pa
     store_shapes(file)
     assert stored(file)["y"] == ("batch", 8)
     assert ort.InferenceSession(file.model.SerializeToString()).run(None, feed)[0].shape == (3, 8)
+
+
+def test_refresh_goes_inside_a_loop(tmp_path):
+    file = from_text(
+        tmp_path,
+        """g (float[batch, 3] x) => (float[1, 3] y) <int64 n = {2}> {
+            y = Loop(n, "", x) <body = b (int64 i, bool go, float[1, 3] s)
+                => (bool on, float[1, 3] t) {on = Identity(go)  t = Add(s, x)}>
+        }""",
+    )
+    assert store_shapes(file, refresh=True) == []
+    body = file.model.graph.node[0].attribute[0].g
+    assert dims_of(body.input[2]) == dims_of(body.output[1]) == stored(file)["y"] == ("batch", 3)
+    session = ort.InferenceSession(file.model.SerializeToString())
+    assert (session.run(None, {"x": np.ones((5, 3), np.float32)})[0] == np.full((5, 3), 3)).all()
