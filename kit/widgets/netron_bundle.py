@@ -17,6 +17,12 @@ from kit.graph.walk import all_nodes, all_tensors
 SHOWN_NUMBERS = 16  # enough for a shape, pads or scales
 _MODULES = ("view", "browser", "base", "grapher", "dagre", "zip", "tar", "json", "text")
 _FORMAT_MODULES = ("protobuf", "flatbuffers", "onnx", "onnx-proto")
+_REWORDING = {
+    "Tensor data is empty.": "Weights stay in the file, and are not sent to this page.",
+    # Netron's angle brackets are missing from a machine that has no CJK font.
+    r"\u3008": r"\u27E8",
+    r"\u3009": r"\u27E9",
+}
 _POLICY = (
     "default-src 'none'; script-src 'unsafe-inline' blob:; worker-src blob:; "
     "style-src 'unsafe-inline'; img-src data:"
@@ -54,9 +60,8 @@ def packed_netron() -> str:
         f'<script type="module">{static("frame.js")}</script></head>'
     )
     modules = {name: _netron(f"{name}.js") for name in (*_MODULES, *_FORMAT_MODULES)}
-    modules["view"] = modules["view"].replace(
-        "Tensor data is empty.", "Weights stay in the file, and are not sent to this page."
-    )
+    for old, new in _REWORDING.items():
+        modules["view"] = modules["view"].replace(old, new)
     page = page.replace("<head>", head, 1).replace("</head>", tail, 1)
     return _packed(json.dumps({"page": page, "modules": modules}).encode())
 

@@ -106,6 +106,11 @@ def test_draws_next_year_in_both_themes_and_keeps_names_as_text(lab):
     expect(lab.netron.locator("#sidebar")).to_contain_text(MARKUP)
     expect(lab.netron.locator("#bold, img")).to_have_count(0)
 
+    lab.netron.locator("#menu-button").click()
+    with lab.page.expect_download() as download:
+        lab.netron.get_by_text("Export as SVG").click()
+    assert "MatMul" in download.value.path().read_text("utf-8")
+
     lab.set_theme("Dark")
     expect(page).to_have_css("background-color", "rgb(64, 64, 64)")
 

@@ -18,7 +18,8 @@ function behaveAsGuest() {
     if (document.hasFocus()) focus.call(this, { preventScroll: true });
   };
   addEventListener("pointerdown", () => window.focus(), true);
-  addEventListener("click", (event) => event.target.closest("a") && event.preventDefault(), true);
+  const stayHere = (event) => event.target.closest("a:not([download])") && event.preventDefault();
+  addEventListener("click", stayHere, true);
 
   // Netron waits for animation frames, and browsers send none to a frame that is out of sight.
   const nextFrame = requestAnimationFrame;
