@@ -148,6 +148,9 @@ const commands = {
       error() {},
     });
     if (!model) throw new Error("The layout was cancelled.");
+    // Most of Netron's top margin is too much for a cell.
+    const target = document.getElementById("target");
+    if (!target.scrollTop) target.scrollTop = 76;
     const [main] = model.modules;
     for (const definition of model.functions) index(definition, [main]);
     index(main, []);

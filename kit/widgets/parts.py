@@ -1,0 +1,74 @@
+"""Small pieces that the Workbench's panels share."""
+
+from collections.abc import Iterable
+from html import escape
+from typing import Any
+
+import ipywidgets as widgets
+
+from kit.core.errors import KitError, first_line
+from kit.core.source import source_of_error
+from kit.render.blocks import Block, Code, Folded, Verdict, to_html
+
+
+def styled(widget: Any, *classes: str) -> Any:
+    for name in classes:
+        widget.add_class(name)
+    return widget
+
+
+def row(*children: Any) -> Any:
+    return styled(widgets.HBox(children), "kit-row")
+
+
+def column(*children: Any) -> Any:
+    return styled(widgets.VBox(children), "kit-column")
+
+
+def label(text: str, kind: str) -> Any:
+    """Plain text. A widget's own label or description would read it as HTML or as maths."""
+    return styled(widgets.HTML(escape(text)), kind, "tex2jax_ignore", "mathjax_ignore")
+
+
+def set_visible(widget: Any, visible: bool) -> None:
+    widget.layout.display = None if visible else "none"
+
+
+class Message(widgets.HTML):
+    """Blocks on the page, which take no room while there are none."""
+
+    def __init__(self, *blocks: Block) -> None:
+        super().__init__()
+        self.show(*blocks)
+
+    def show(self, *blocks: Block) -> None:
+        self.value = to_html(blocks) if blocks else ""
+        set_visible(self, bool(blocks))
+
+
+def error_blocks(error: BaseException) -> list[Block]:
+    if isinstance(error, KitError):
+        headline, _, detail = str(error).partition("\n")
+    else:
+        headline = f"{type(error).__name__}: {first_line(error)}"
+        detail = str(source_of_error(error) or "")
+    blocks: list[Block] = [Verdict("error", headline)]
+    if detail:
+        blocks.append(Code(detail))
+    if log := getattr(error, "log", ""):
+        blocks.append(Folded("Full log", [Code(log)]))
+    return blocks
+
+
+def close_all(closing: Iterable[Any]) -> None:
+    """Close widgets and all that they hold, so that a notebook's saved state doesn't grow."""
+    for widget in closing:
+        close_all(getattr(widget, "children", ()))
+        for part in (widget, widget.layout, getattr(widget, "style", None)):
+            if part is not None:
+                part.close()
+
+
+def replace_children(box: Any, children: Iterable[Any]) -> None:
+    replaced, box.children = box.children, tuple(children)
+    close_all(replaced)

@@ -1,0 +1,129 @@
+"""Choosing a model: from the notebook's variables, the gallery, the zoos, or a path."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets as widgets
+from IPython import get_ipython
+from torch import nn
+
+from kit.core.files import unquote
+from kit.graph.walk import unused_name
+from kit.models.catalog import list_models
+from kit.render.blocks import count
+from kit.widgets.parts import label, styled
+from kit.widgets.recipe import Choice
+
+_MOST_LISTED = 200
+_TYPED_SOURCE = re.compile(r"(hf|timm):.+|.*[/\\].*|.+\.(py|pth?|pt2)(:.+)?")
+
+
+def notebook_models() -> dict[str, nn.Module]:
+    variables = dict(getattr(get_ipython(), "user_ns", {}))
+    return {
+        name: value
+        for name, value in variables.items()
+        if isinstance(value, nn.Module) and not name.startswith("_")
+    }
+
+
+class Picker(widgets.VBox):
+    """Calls `on_choice` whenever `choice` changes."""
+
+    def __init__(self, on_choice: Callable[[], None]) -> None:
+        self.choice: Choice | None = None
+        self._on_choice = on_choice
+        self._given: dict[str, nn.Module] = {}
+        self._listed: list[Choice] = []
+        self._redrawing = False
+        self._shell = get_ipython()
+        self.search = widgets.Text(placeholder="Search, or type a path or hf:NAME")
+        self.matches = styled(widgets.Select(rows=8), "kit-matches")
+        self.pretrained = widgets.Checkbox(
+            description="Download pretrained weights", indent=False, disabled=True
+        )
+        self._tally = label("", "kit-hint")
+        heading = label("Model", "kit-heading")
+        super().__init__([heading, self.search, self.matches, self._tally, self.pretrained])
+        styled(self, "kit-column", "kit-card", "kit-picker")
+        self._list()
+        self.search.observe(lambda _: self._list(), "value")
+        self.matches.observe(self._picked, "index")
+        self.pretrained.observe(self._reload, "value")
+        if self._shell:
+            self._shell.events.register("post_run_cell", self._follow_variables)
+
+    def choose(self, model: nn.Module | str) -> None:
+        if isinstance(model, nn.Module):
+            variables = notebook_models()
+            name = next((name for name, value in variables.items() if value is model), None)
+            if name is None:
+                name = unused_name("model", set(variables))
+                self._given = {name: model}
+            self._choose(Choice(name, model))
+        else:
+            self._choose(Choice(model))
+        self._list()
+
+    def close(self) -> None:
+        if self._shell:
+            self._shell.events.unregister("post_run_cell", self._follow_variables)
+            self._shell = None
+        super().close()
+
+    def _choose(self, choice: Choice) -> None:
+        self.pretrained.disabled = not choice.in_zoo
+        options = {"pretrained": True} if choice.in_zoo and self.pretrained.value else {}
+        self.choice = Choice(choice.name, choice.module, options)
+        self._on_choice()
+
+    def _picked(self, change: Any) -> None:
+        if not self._redrawing and change.new is not None:
+            self._choose(self._listed[change.new])
+
+    def _reload(self, _change: Any) -> None:
+        if self.choice:
+            self._choose(self.choice)
+
+    def _follow_variables(self, _result: Any) -> None:
+        """A cell may have defined a model, or given the chosen one's name to another."""
+        if self.choice and self.choice.module is not None:
+            now = self._variables().get(self.choice.name)
+            if now is not None and now is not self.choice.module:
+                self._choose(Choice(self.choice.name, now))
+        self._list()
+
+    def _variables(self) -> dict[str, nn.Module]:
+        return notebook_models() | self._given
+
+    def _search(self, query: str) -> list[tuple[str, Choice]]:
+        found = []
+        for name, module in self._variables().items():
+            text = f"{name} ({type(module).__name__}, in this notebook)"
+            if all(word in text.lower() for word in query.lower().split()):
+                found.append((text, Choice(name, module)))
+        entries = list_models(query)
+        # Names that start with the query come before those that only hold it.
+        entries.sort(key=lambda entry: f":{query.lower()}" not in entry.source)
+        sources = [entry.source for entry in entries]
+        if _TYPED_SOURCE.fullmatch(query) and query not in sources:
+            found.append((f"Load {query}", Choice(query)))
+        return found + [(source, Choice(source)) for source in sources]
+
+    def _list(self) -> None:
+        found = self._search(unquote(self.search.value))
+        shown = found[:_MOST_LISTED]
+        self._listed = [choice for _, choice in shown]
+        names = [choice.name for choice in self._listed]
+        chosen = self.choice.name if self.choice else None
+        # Setting the options moves the selection, and that is no choice of the user's.
+        self._redrawing = True
+        try:
+            with self.matches.hold_sync():
+                self.matches.options = [text for text, _ in shown]
+                self.matches.index = names.index(chosen) if chosen in names else None
+        finally:
+            self._redrawing = False
+        more = f" Search to see past the first {len(shown)}." if len(found) > len(shown) else ""
+        self._tally.value = f"{count(len(found), 'model')}.{more}"

@@ -1,0 +1,48 @@
+"""The verdict of the last export, and its views."""
+
+from collections.abc import Sequence
+
+import ipywidgets as widgets
+
+from kit.render.blocks import Block, Verdict
+from kit.widgets.parts import (
+    Message,
+    column,
+    error_blocks,
+    label,
+    replace_children,
+    set_visible,
+    styled,
+)
+from kit.widgets.result_views import VIEWS, Run
+
+
+class ResultPanel(widgets.VBox):
+    def __init__(self) -> None:
+        self._notice = Message()
+        self._sections = styled(column(), "kit-sections")
+        super().__init__([self._notice, self._sections])
+        styled(self, "kit-column", "kit-result")
+        set_visible(self, False)
+
+    def show(self, run: Run, verdict: Sequence[Block]) -> None:
+        sections = [styled(Message(*verdict), "kit-outcome")]
+        for title, build in VIEWS:
+            try:
+                body = build(run)
+            except Exception as error:  # one view's failure must not cost the file
+                body = Message(*error_blocks(error))
+            if body is not None:
+                sections.append(column(label(title, "kit-heading"), body))
+        replace_children(self._sections, sections)
+        set_visible(self, True)
+
+    def mark_stale(self, stale: bool) -> None:
+        if stale:
+            self._notice.show(
+                Verdict("stale", "This result is for earlier settings. Export again.")
+            )
+            self.add_class("kit-faded")
+        else:
+            self._notice.show()
+            self.remove_class("kit-faded")

@@ -1,0 +1,62 @@
+"""The sections under a verdict. To add one, write its function and list it in VIEWS."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ipywidgets as widgets
+
+from kit.render.blocks import Code, Plot
+from kit.widgets.parts import Message, column, styled
+from kit.widgets.recipe import Recipe
+from kit.widgets.saving import SaveBar
+from kit.widgets.viewer import view
+from kit.workflows.export_result import Export
+
+
+@dataclass(frozen=True)
+class Run:
+    """A press of Export. `export` is None when no file could be made."""
+
+    recipe: Recipe
+    export: Export | None
+
+
+def _save(run: Run) -> Any:
+    return SaveBar(run.export.path) if run.export else None
+
+
+def _graph(run: Run) -> Any:
+    return view(run.export, height=420) if run.export else None
+
+
+def _differences(run: Run) -> Any:
+    if run.export is None or not run.export.comparison.outputs:
+        return None
+    comparison = run.export.comparison
+    names = [output.name for output in comparison.outputs]
+    plots = Message()
+
+    def draw(name: str) -> None:
+        plots.show(Plot(f"Differences in {name}", lambda: comparison.plot(name)))
+
+    parts: list[Any] = [Message(*comparison.details()), plots]
+    draw(names[0])
+    if len(names) > 1:
+        chooser = styled(widgets.Dropdown(options=names, description="Output"), "kit-field")
+        chooser.observe(lambda change: draw(change.new), "value")
+        parts.insert(1, chooser)
+    return column(*parts)
+
+
+def _python(run: Run) -> Any:
+    return styled(Message(Code(run.recipe.code())), "kit-python")
+
+
+# Each returns a widget, or None when the run has nothing for it.
+VIEWS: tuple[tuple[str, Callable[[Run], Any]], ...] = (
+    ("Keep the file", _save),
+    ("Graph", _graph),
+    ("PyTorch against ONNX Runtime", _differences),
+    ("The same in Python", _python),
+)

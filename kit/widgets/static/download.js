@@ -1,0 +1,52 @@
+// Asks the kernel for each file in base64 chunks, and hands it to the browser.
+
+function render({ model, el }) {
+  const button = document.createElement("button");
+  button.className = "jupyter-widgets jupyter-button widget-button";
+  button.textContent = "Download";
+  el.append(button);
+
+  function chunk(file, offset) {
+    // The reply reaches every view of the widget, so it carries the request's id.
+    const id = Math.random().toString(36);
+    return new Promise((resolve, reject) => {
+      const hear = (reply) => {
+        if (reply.id !== id) return;
+        model.off("msg:custom", hear);
+        if (!reply.data) return reject(new Error(reply.error ?? "the file is cut short"));
+        const text = atob(reply.data);
+        resolve(new Uint8Array(text.length).map((_, index) => text.charCodeAt(index)));
+      };
+      model.on("msg:custom", hear);
+      model.send({ id, file, offset });
+    });
+  }
+
+  async function download(file, name, size) {
+    const parts = [];
+    for (let offset = 0; offset < size; offset += parts.at(-1).size) {
+      button.textContent = `${Math.floor((100 * offset) / size)}%`;
+      parts.push(new Blob([await chunk(file, offset)]));
+    }
+    const link = document.createElement("a");
+    link.href = URL.createObjectURL(new Blob(parts, { type: "application/octet-stream" }));
+    link.download = name;
+    link.click();
+    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  }
+
+  button.onclick = async () => {
+    button.disabled = true;
+    try {
+      for (const [file, [name, size]] of model.get("_files").entries()) {
+        await download(file, name, size);
+      }
+      button.textContent = "Download";
+    } catch (error) {
+      button.textContent = `Download failed: ${error.message}`;
+    }
+    button.disabled = false;
+  };
+}
+
+export default { render };

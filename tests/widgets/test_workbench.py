@@ -1,0 +1,204 @@
+import ipywidgets
+import numpy as np
+import onnx
+import pytest
+import torch
+from IPython.core.interactiveshell import InteractiveShell
+from torch import nn
+
+import kit
+from kit.widgets import workbench
+from kit.widgets.saving import SaveBar
+from kit.widgets.viewer import Viewer
+
+
+class Pair(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 4, 3, padding=1)
+
+    def forward(self, left, right):
+        return {"<i>sum": self.conv(left) + self.conv(right), "mean": left.mean((2, 3))}
+
+
+class Picky(nn.Module):
+    def forward(self, x):
+        if x.shape[1] == 7:
+            raise ValueError("<b>seven</b> won't do")
+        return x.relu()
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def shell():
+    yield InteractiveShell.instance()
+    InteractiveShell.clear_instance()
+
+
+def within(widget):
+    yield widget
+    for child in getattr(widget, "children", ()):
+        yield from within(child)
+
+
+def page(widget):
+    return " ".join(w.value for w in within(widget) if isinstance(w, ipywidgets.HTML))
+
+
+def only(kind, widget):
+    (found,) = (w for w in within(widget) if isinstance(w, kind))
+    return found
+
+
+def declared(path):
+    model = onnx.load(path)
+    dims = [value.type.tensor_type.shape.dim for value in model.graph.input]
+    return [[dim.dim_param or dim.dim_value for dim in shape] for shape in dims]
+
+
+def exported(model):
+    bench = kit.Workbench(model)
+    bench.button.click()
+    assert bench.result.ok, page(bench)
+    return bench
+
+
+def test_the_python_shown_writes_the_same_model():
+    bench = kit.Workbench()
+    assert bench.button.disabled
+    bench.picker.matches.index = 0
+    bench.form.batch_size.value = 3
+    bench.form.opset.value = 18
+    bench.button.click()
+    pasted = {}
+    exec(bench.code, pasted)
+    assert bench.result.ok and pasted["result"].ok
+    ours, theirs = onnx.load(bench.result.path), onnx.load(pasted["result"].path)
+    assert ours.graph == theirs.graph
+    assert [opset.version for opset in ours.opset_import if not opset.domain] == [18]
+
+
+def test_settings_reach_the_file_and_each_output_has_plots():
+    model = Pair()
+    bench = kit.Workbench(model)
+    left, right = bench.form.rows
+    left.shape.value = "(4, 3, 16, 24)"
+    assert bench.form.batch_size.value == 4
+    assert right.shape.value.startswith("4x3x")
+    right.shape.value = "N × 3 × 16 × 24"
+    bench.form.dynamic["height"].value = True
+    bench.button.click()
+    assert bench.result.ok, page(bench)
+    assert declared(bench.result.path) == [["batch", 3, "height", 24]] * 2
+    pasted = {"model": model}
+    exec(bench.code, pasted)
+    assert declared(pasted["result"].path) == declared(bench.result.path)
+
+    chooser = only(ipywidgets.Dropdown, bench.panel)
+    chooser.index = 1
+    assert 'alt="Differences in mean"' in page(bench)
+    assert "<i>sum" not in page(bench)
+
+
+def test_a_change_marks_the_result_stale_and_the_next_export_replaces_it():
+    bench = exported(nn.Linear(4, 2))
+    viewer, first = only(Viewer, bench), bench.result.path
+    bench.form.batch_size.value += 1
+    assert bench.stale and "earlier settings" in page(bench)
+    bench.form.batch_size.value -= 1
+    assert not bench.stale and "earlier settings" not in page(bench)
+
+    bench.form.batch_size.value = 5
+    bench.form.dynamic["batch"].value = False
+    bench.button.click()
+    assert not bench.stale
+    assert declared(bench.result.path) == [[5, 4]]
+    assert viewer.comm is None and not first.exists()
+    bench.close()
+    assert not bench.result.path.exists()
+
+
+def test_errors_show_in_place_and_leave_it_usable():
+    bench = kit.Workbench("torchvision:resnet19")
+    assert "resnet18" in bench.problem.value and bench.button.disabled
+    bench.picker.choose(Picky())
+    (line,) = bench.form.rows
+    line.shape.value = "2x0"
+    bench.button.click()
+    assert "at least 1" in bench.problem.value
+    line.shape.value = "2x7"
+    bench.button.click()
+    assert "&lt;b&gt;seven" in page(bench) and bench.result is None
+    line.shape.value = "2x5:float16"
+    assert line.dtype.value == "float16"
+    line.dtype.value = "float32"
+    bench.button.click()
+    assert bench.result.ok and "seven" not in page(bench)
+    assert onnx.load(bench.result.path).graph.input[0].type.tensor_type.elem_type == 1
+
+
+def test_inputs_that_cannot_be_found_are_typed(monkeypatch):
+    def give_up(model):
+        raise kit.KitError("No input was found.")
+
+    monkeypatch.setattr(workbench, "infer_inputs", give_up)
+    bench = kit.Workbench(Pair())
+    assert "No input was found." in bench.problem.value
+    bench.form.typed.value = "2x3x8x8\nright:2x3x8x8"
+    bench.button.click()
+    assert declared(bench.result.path) == [["batch", 3, 8, 8]] * 2
+
+
+def test_a_data_file_stands_for_a_shape():
+    np.save("it's data.npy", np.ones((3, 4), np.float32))
+    bench = kit.Workbench(nn.Linear(4, 2))
+    bench.form.rows[0].shape.value = "it's data.npy"
+    bench.form.dynamic["batch"].value = False
+    bench.button.click()
+    pasted = {"model": bench.model}
+    exec(bench.code, pasted)
+    assert declared(bench.result.path) == declared(pasted["result"].path) == [[3, 4]]
+
+
+def test_saving_never_overwrites_unasked(tmp_path):
+    bench = exported(nn.Linear(4, 2))
+    assert list(tmp_path.iterdir()) == []
+    bar, mine = only(SaveBar, bench), tmp_path / "mine.onnx"
+    mine.write_text("precious")
+    bar.path.value = "mine.onnx"
+    bar.save.click()
+    assert mine.read_text() == "precious" and "exists" in bar.message.value
+    bar.replace.click()
+    assert mine.read_bytes() == bench.result.path.read_bytes()
+    bar.path.value = "new/"
+    bar.save.click()
+    assert (tmp_path / "new" / "model.onnx").read_bytes() == mine.read_bytes()
+    bar.path.value = "mine.onnx/under.onnx"
+    bar.save.click()
+    assert "t write" in bar.message.value
+
+
+def test_the_picker_searches_and_follows_the_notebook(shell):
+    bench = kit.Workbench()
+    picker = bench.picker
+    picker.search.value = "hf:someone/something"
+    assert picker.matches.options[0] == "Load hf:someone/something"
+    picker.search.value = "resnet18"
+    assert "torchvision:resnet18" in picker.matches.options
+    assert picker.choice is None
+
+    picker.search.value = ""
+    shell.run_cell("import torch; net = torch.nn.Linear(4, 2)")
+    picker.matches.index = 0
+    assert bench.model is shell.user_ns["net"]
+    shell.run_cell("net = torch.nn.Linear(6, 2)")
+    assert bench.form.rows[0].shape.value.endswith("x6")
+    before = torch.get_rng_state()
+    bench.button.click()
+    assert torch.equal(before, torch.get_rng_state()) and bench.model.training
+    assert shell.run_cell(bench.code).result.ok
+    bench.close()
