@@ -52,9 +52,9 @@ class TorchRunner:
             reason = f"{type(error).__name__}: {first_line(error)}"
             raise RunError(reason, source_of_error(error)) from error
 
+    def name_outputs(self, result: Any) -> None:
+        self.output_paths = [path for path, _ in trees.result_leaves(result)]
+        self.output_names = trees.names_for(self.output_paths, "output")
+
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        found = trees.result_leaves(self.call(self.tensors(arrays)))
-        if not self.output_paths:
-            self.output_paths = [path for path, _ in found]
-            self.output_names = trees.names_for(self.output_paths, "output")
-        return [to_array(tensor) for _, tensor in found]
+        return [to_array(t) for _, t in trees.result_leaves(self.call(self.tensors(arrays)))]

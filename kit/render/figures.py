@@ -8,6 +8,9 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from kit.core.errors import KitError
+from kit.core.files import PathLike, as_path, publish, staging
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, RED = "#2b8cce", "#e69f00", "#d55e00"
 INK = "#7b7f85"  # legible on white and on black
@@ -45,3 +48,12 @@ def plain_log_axis(axis: Any) -> None:
     """Label a log axis 1e-05, since the usual labels need the maths parser that names must not."""
     axis.set_major_formatter(lambda value, _: f"{value:g}")
     axis.set_minor_formatter(lambda value, _: "")
+
+
+def save_figure(figure: Figure, path: PathLike) -> None:
+    destination = as_path(path)
+    if destination.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
+        raise KitError(f"{destination.name} needs to end in .png, .svg, .pdf or .jpg.")
+    with staging(destination) as scratch:
+        figure.savefig(scratch / destination.name, dpi=150)
+        publish(scratch / destination.name, destination)

@@ -1,0 +1,61 @@
+"""The `onnx-kit` command: one verb for each function."""
+
+import argparse
+import io
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib.metadata import version
+
+from kit.cli import file_verbs, model_verbs, notebook_verbs
+from kit.core.errors import ExportError, KitError
+
+PASSED, NOT_PASSED, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="onnx-kit",
+        description="Export PyTorch models to ONNX, and prove the result.",
+        epilog="Exit status: 0 passed, 1 failed or inconclusive, 2 input that can't be used.",
+    )
+    parser.add_argument("--version", action="version", version=version("onnx-export-kit"))
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    for group in (notebook_verbs, model_verbs, file_verbs):
+        group.add_to(verbs)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit the locale
+    parser = build_parser()
+    options, rest = parser.parse_known_args(argv)
+    if options.verb == "lab":
+        return notebook_verbs.lab(options.folder, rest)
+    if rest:
+        parser.error(f"unrecognised arguments: {' '.join(rest)}")
+    try:
+        with redirect_stdout(sys.stderr):  # what a model prints must not spoil the JSON
+            result = options.run(options)
+    except KitError as error:
+        return _report(error, options)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    if getattr(options, "verbose", False):
+        print(result.log, file=sys.stderr)
+    print(json.dumps(result.to_dict(), indent=2) if options.json else result)
+    return PASSED if result.ok else NOT_PASSED
+
+
+def _report(error: KitError, options: argparse.Namespace) -> int:
+    if options.json:
+        print(json.dumps({"status": "failed", "ok": False, "error": str(error)}, indent=2))
+    else:
+        print(error, file=sys.stderr)
+    if not isinstance(error, ExportError):
+        return UNUSABLE_INPUT
+    if options.verbose:
+        print(error.log, file=sys.stderr)
+    return NOT_PASSED

@@ -1,0 +1,75 @@
+"""Options that several verbs share."""
+
+import argparse
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import kit
+from kit.core.errors import KitError
+from kit.render.blocks import Block, Fields
+from kit.render.result import Result
+
+MODEL_HELP = "gallery:NAME, torchvision:NAME, timm:NAME or hf:NAME"
+
+
+@dataclass(repr=False, eq=False)
+class Listing(Result):
+    """What a verb prints when its function returns no result of its own."""
+
+    facts: dict[str, Any]
+
+    def blocks(self) -> list[Block]:
+        return [Fields(list(self.facts.items()))]
+
+
+def add_verb(
+    verbs: Any, name: str, about: str, run: Callable[[argparse.Namespace], Result]
+) -> argparse.ArgumentParser:
+    parser = verbs.add_parser(name, help=about, description=about)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-i",
+        "--input",
+        "--inputs",
+        action="append",
+        nargs="+",
+        metavar="SPEC",
+        help="1x3x224x224, images:1x3x640x640:float16, or an image, .npy or .npz file; "
+        "once for each input",
+    )
+
+
+def inputs_from(options: argparse.Namespace) -> list[str] | None:
+    """The shell splits `1 3 224 224` into words, and `a.npy b.npy` too."""
+    specs = []
+    for words in options.input or ():
+        are_files = all("." in word and word[-1].isalpha() for word in words)
+        specs += words if are_files else [" ".join(words)]
+    return specs or None
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--pretrained", action="store_true", help="download trained weights")
+    parser.add_argument(
+        "--arg", action="append", metavar="NAME=VALUE", help="an argument for the constructor"
+    )
+
+
+def model_from(source: str, options: argparse.Namespace) -> Any:
+    arguments = {}
+    for pair in options.arg or ():
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise KitError(f"--arg takes NAME=VALUE, not {pair!r}.")
+        try:
+            arguments[name] = ast.literal_eval(text)
+        except (ValueError, SyntaxError):
+            arguments[name] = text
+    return kit.load_model(source, pretrained=options.pretrained, **arguments)

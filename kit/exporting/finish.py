@@ -1,0 +1,108 @@
+"""From an exporter's graph to the file that a user gets: names, opset, shapes and no paths."""
+
+import re
+from pathlib import Path
+
+import onnx_ir as ir
+from onnx_ir.passes.common import NameFixPass
+
+from kit.core.errors import ExportError
+from kit.exporting.job import ROOT, Job
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.provenance import remove_local_paths
+from kit.graph.stored_shapes import store_shapes
+from kit.graph.walk import unused_name
+
+_WRAPPER_IN_METADATA = re.compile(
+    rf"'{ROOT}', |/{ROOT}: [^/]*|(?<![a-z]){ROOT}[._]|'?kit\.exporting[\w.]*'?(, )?"
+)
+
+
+def write(model: ir.Model, job: Job, path: Path) -> list[str]:
+    """Write the finished file. Returns the values whose shapes could not be stored."""
+    if job.opset and (got := model.opset_imports.get("")) != job.opset:
+        reason = f"opset {job.opset} was asked for, and this graph could only be written at {got}"
+        raise ExportError("opset", reason, advice=f"use opset={got}, or leave opset out")
+    _restore_unused_inputs(model.graph, job)
+    _rename(model, job)
+    _name_axes(model.graph, job)
+    draft = job.scratch / "draft.onnx"
+    ir.save(model, draft, external_data="draft.weights")
+    file = OnnxFile.open(draft)
+    remove_local_paths(file.model)
+    sizes = {
+        n: t.shape[a]
+        for t, axes in zip(job.tensors, job.axes, strict=True)
+        for a, n in axes.items()
+    }
+    bare = store_shapes(file, sizes)
+    file.save(path)
+    return bare
+
+
+def _restore_unused_inputs(graph: ir.Graph, job: Job) -> None:
+    """Tracing drops an input that no node reads, which would shift the others."""
+    present = {value.name for value in graph.inputs}
+    if len(present) == len(job.input_names):
+        return
+    for index, (name, tensor) in enumerate(zip(job.input_names, job.tensors, strict=True)):
+        if name not in present and f"{name}.1" not in present:
+            dims = [job.axes[index].get(axis, size) for axis, size in enumerate(tensor.shape)]
+            dtype = ir.tensor(tensor.detach().cpu()).dtype
+            graph.inputs.insert(index, ir.val(name, dtype, ir.Shape(dims)))
+
+
+def _rename(model: ir.Model, job: Job) -> None:
+    graph = model.graph
+    for index, output in enumerate(graph.outputs):
+        if output.producer() is None or output in graph.outputs[:index]:  # needs a name of its own
+            graph.append(copy := ir.node("Identity", [output]))
+            copy.outputs[0].type, copy.outputs[0].shape = output.type, output.shape
+            graph.outputs[index] = copy.outputs[0]
+    ports = dict(
+        zip([*graph.inputs, *graph.outputs], job.input_names + job.output_names, strict=False)
+    )
+    inner = [*graph.initializers.values(), *(v for node in graph.all_nodes() for v in node.outputs)]
+    taken = {*ports.values(), *(value.name or "" for value in inner)}
+    for value in inner:
+        if (
+            value.name
+            and value not in ports
+            and (ROOT in value.name or value.name in ports.values())
+        ):
+            value.name = unused_name(_unwrapped(value.name), taken)
+    for value, name in ports.items():
+        value.name = name
+    for node in graph.all_nodes():
+        node.name = _unwrapped(node.name or "")
+    for part in (graph, *graph.all_nodes(), *inner):
+        for key, text in part.metadata_props.items():
+            part.metadata_props[key] = _WRAPPER_IN_METADATA.sub("", text)
+    NameFixPass()(model)
+
+
+def _unwrapped(name: str) -> str:
+    return re.sub(rf"{ROOT}[./_]", "", name)
+
+
+def _name_axes(graph: ir.Graph, job: Job) -> None:
+    """Replace the exporter's symbols, such as s77, with the names that the user chose."""
+    names = {}
+    for value, axes in zip(graph.inputs, job.axes, strict=True):
+        for axis, name in axes.items():
+            dim = value.shape[axis] if value.shape else None
+            if isinstance(dim, ir.SymbolicDim) and dim.value:
+                names.setdefault(dim.value, name)
+
+    def renamed(dim: int | ir.SymbolicDim) -> int | str | None:
+        if isinstance(dim, int) or dim.value is None:
+            return dim if isinstance(dim, int) else None
+        return names.get(dim.value) or re.sub(r"\w+", lambda m: names.get(m[0], m[0]), dim.value)
+
+    for value in (*graph.inputs, *(v for node in graph.all_nodes() for v in node.outputs)):
+        if value.shape is not None and value.shape.is_dynamic():
+            value.shape = ir.Shape([renamed(dim) for dim in value.shape])
+    for value, axes in zip(graph.inputs, job.axes, strict=True):  # two names may share a symbol
+        if value.shape is not None:
+            dims = enumerate(value.shape)
+            value.shape = ir.Shape([d if isinstance(d, int) else axes.get(a, d) for a, d in dims])

@@ -1,0 +1,45 @@
+"""What an exporter is asked to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from kit.models import trees
+from kit.models.torch_runner import TorchRunner
+
+ROOT = "kit_root"  # the model's name inside the wrapper, removed from the file afterwards
+
+
+class Flat(nn.Module):
+    """The model with tensors for arguments and tensors for results, which both exporters take."""
+
+    def __init__(self, runner: TorchRunner) -> None:
+        super().__init__()
+        self.add_module(ROOT, runner.model)
+        self.training = False
+        self._arguments_with, self._paths = runner.inputs.arguments_with, runner.output_paths
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
+        args, kwargs = self._arguments_with(tensors)
+        result = getattr(self, ROOT)(*args, **kwargs)
+        return tuple(trees.at(result, path) for path in self._paths)
+
+    def train(self, mode: bool = True) -> "Flat":
+        return self  # the model is in eval mode already, and an exported program has no modes
+
+
+@dataclass
+class Job:
+    runner: TorchRunner
+    tensors: tuple[torch.Tensor, ...]
+    axes: list[dict[int, str]]
+    input_names: list[str]
+    output_names: list[str]
+    opset: int | None
+    scratch: Path
+
+    def fresh_tensors(self) -> tuple[torch.Tensor, ...]:
+        return tuple(tensor.clone() for tensor in self.tensors)

@@ -1,0 +1,187 @@
+"""From whatever the user gave as `inputs` and `dynamic`, to an example that the model accepts."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from kit.core.datafiles import fit_picture
+from kit.core.errors import KitError
+from kit.core.specs import InputSpec, check_size, match_names, parse_specs, shape_text
+from kit.models import trees
+from kit.models.borrowing import device_of, float_type_of, parameters_of
+from kit.models.inference import find_inputs
+from kit.models.inputs import Inputs, TensorInfo, dtype_name, make_tensor
+from kit.models.probing.watch import Outcome, watch
+from kit.models.torch_runner import TorchRunner, to_array
+from kit.parity.data import Slot
+
+_EXPLAIN_TIME = 15.0
+NamedAxes = dict[str, dict[int, str]]
+
+
+@dataclass
+class Example:
+    """Arguments that a borrowed model has accepted."""
+
+    runner: TorchRunner
+    named_axes: NamedAxes  # those that the user named in a spec, as N in N,3,224,224
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.runner.inputs
+
+    def slots(self, axes: Sequence[dict[int, str]]) -> list[Slot]:
+        rows = zip(self.inputs.tensors, self.inputs.values, axes, strict=True)
+        return [Slot(i.name, to_array(tensor), named, i.index_limit) for i, tensor, named in rows]
+
+
+def example_for(model: nn.Module, given: Any) -> Example:
+    """Raises KitError, saying what the model wants, if it refuses what was given."""
+    if given is None:
+        return Example(_started(model, find_inputs(model)), {})
+    if isinstance(given, Inputs) or _holds_tensors(given):
+        return Example(_started(model, _from_objects(model, given)), {})
+    inputs, named_axes = _from_specs(model, parse_specs(given))
+    return Example(_started(model, inputs), named_axes)
+
+
+def _holds_tensors(given: Any) -> bool:
+    return next(trees.leaves(given), None) is not None
+
+
+def _from_objects(model: nn.Module, given: Any) -> Inputs:
+    if isinstance(given, Inputs):
+        inputs = Inputs.of(model, given.args, given.kwargs)
+        for info, known in zip(inputs.tensors, given.tensors, strict=False):
+            info.index_limit = known.index_limit
+        return inputs
+    if isinstance(given, tuple):
+        return Inputs.of(model, given, {})
+    parameters = parameters_of(model)
+    names = {parameter.name for parameter in parameters}
+    required = [p for p in parameters if p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD]
+    if isinstance(given, Mapping) and (names & set(given) or len(required) != 1):
+        return Inputs.of(model, (), dict(given))
+    if isinstance(given, list) and len(given) == len(required) > 1:
+        return Inputs.of(model, given, {})
+    return Inputs.of(model, (given,), {})
+
+
+def _from_specs(model: nn.Module, specs: list[InputSpec]) -> tuple[Inputs, NamedAxes]:
+    """Specs say nothing of lists, dicts and index ranges, so probing supplies those if needed."""
+    plain = _plain_call(model, specs)
+    settled = all(not s.picture and None not in s.shape[1:] for s in specs)
+    filled = None
+    with suppress(KitError):
+        filled = _filled(model, plain, specs)
+    if filled and settled and _watched(model, filled[0]).ok:
+        return filled
+    try:
+        found = find_inputs(model)
+    except KitError:
+        return _filled(model, plain, specs)
+    names = [info.name for info in found.tensors]
+    if filled and (len(specs) > len(names) or any(s.name not in (None, *names) for s in specs)):
+        return filled
+    return _filled(model, found, specs)
+
+
+def _plain_call(model: nn.Module, specs: list[InputSpec]) -> Inputs:
+    """One tensor for each spec, passed straight to `forward`."""
+    names = [p.name for p in parameters_of(model) if p.kind != p.VAR_KEYWORD]
+    blank = torch.empty(0, dtype=float_type_of(model))
+    if all(spec.name in names for spec in specs):
+        chosen = [name for name in names if any(spec.name == name for spec in specs)]
+        if chosen != names[: len(chosen)]:
+            return Inputs.of(model, (), dict.fromkeys(chosen, blank))
+        return Inputs.of(model, [blank] * len(specs), {})
+    inputs = Inputs.of(model, [blank] * len(specs), {})
+    if len(specs) == 1 or not any(spec.name in names for spec in specs):
+        for info, spec in zip(inputs.tensors, specs, strict=True):
+            info.name = spec.name or info.name
+    return inputs
+
+
+def _filled(model: nn.Module, form: Inputs, specs: list[InputSpec]) -> tuple[Inputs, NamedAxes]:
+    infos = [replace(info) for info in form.tensors]
+    if len(specs) == len(infos) == 1:  # a name that the model doesn't know is the name wanted
+        infos[0].name = specs[0].name or infos[0].name
+    matched = match_names(specs, [info.name for info in infos], type(model).__name__)
+    tensors = [_tensor(matched[i.name], i) if i.name in matched else None for i in infos]
+    lead = next(index for index, tensor in enumerate(tensors) if tensor is not None)
+    for index, info in enumerate(infos):
+        if tensors[index] is None:  # an input that was left out follows the sizes given
+            new, old = tensors[lead].shape, form.tensors[lead].shape  # type: ignore[union-attr]
+            same = info.shape == old
+            shape = (
+                new
+                if same
+                else (*new[:1], *info.shape[1:])
+                if info.shape[:1] == old[:1]
+                else info.shape
+            )
+            tensors[index] = make_tensor(shape, info.dtype, info.index_limit)
+    ready = [tensor.to(device_of(model)) for tensor in tensors if tensor is not None]
+    for info, tensor in zip(infos, ready, strict=True):
+        info.shape, info.dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
+    args, kwargs = form.arguments_with(ready)
+    return Inputs(args, kwargs, infos), {name: s.axes for name, s in matched.items() if s.axes}
+
+
+def _tensor(spec: InputSpec, info: TensorInfo) -> torch.Tensor:
+    if spec.data is not None and spec.picture:
+        fitted = fit_picture(
+            spec.data, info.shape if len(info.shape) > 1 else (1, 3, None, None), "float32"
+        )
+        return torch.from_numpy(fitted * (1 if "float" in info.dtype else 255)).to(
+            getattr(torch, info.dtype)
+        )
+    if spec.data is not None:
+        tensor = torch.from_numpy(np.array(spec.data, spec.data.dtype.newbyteorder("="), order="C"))
+        # NumPy saves float64 unless told otherwise, which says nothing about the model.
+        follow = tensor.dtype == torch.float64 and "float" in info.dtype
+        return tensor.to(getattr(torch, info.dtype)) if follow else tensor
+    usual = info.shape if len(info.shape) == len(spec.shape) else (1,) * len(spec.shape)
+    shape = [size or fallback or 1 for size, fallback in zip(spec.shape, usual, strict=True)]
+    check_size(shape)
+    dtype = spec.dtype or info.dtype
+    return make_tensor(shape, dtype, info.index_limit if "int" in dtype else None)
+
+
+def _watched(model: nn.Module, inputs: Inputs) -> Outcome:
+    tensors = [tensor.detach().to(device_of(model), copy=True) for tensor in inputs.values]
+    args, kwargs = inputs.arguments_with(tensors)
+    return watch(model, tensors, lambda: model(*args, **kwargs))
+
+
+def _started(model: nn.Module, inputs: Inputs) -> TorchRunner:
+    """Call the model once, to learn its outputs and the ranges of its indices."""
+    outcome = _watched(model, inputs)
+    if not outcome.ok:
+        raise _refusal(model, inputs, outcome)
+    for index, limit in outcome.index_limits.items():
+        inputs.tensors[index].index_limit = limit
+    runner = TorchRunner(model, inputs)
+    runner.name_outputs(outcome.result)
+    return runner
+
+
+def _refusal(model: nn.Module, inputs: Inputs, outcome: Outcome) -> KitError:
+    given = "; ".join(f"{t.name}: {shape_text(t.shape)}, {t.dtype}" for t in inputs.tensors)
+    lines = [
+        f"{type(model).__name__} doesn't take this input ({given}).",
+        f"  error  {outcome.reason}",
+    ]
+    if outcome.source:
+        lines.append(f"  at     {outcome.source}")
+    with suppress(KitError):
+        lines.append(f"  wants  {find_inputs(model, _EXPLAIN_TIME).call}")
+        lines.append(
+            "Leave the input out to use that one. kit.infer_inputs(model) lists the rules."
+        )
+    return KitError("\n".join(lines))

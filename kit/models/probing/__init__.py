@@ -1,0 +1,1 @@
+"""Finding out what a model takes by calling it and watching."""

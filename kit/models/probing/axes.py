@@ -1,0 +1,150 @@
+"""Which sizes each axis of a working input may take, and why."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import cache
+
+import torch
+
+from kit.core.datafiles import channel_axis
+from kit.models.inputs import Axis, TensorInfo, make_tensor
+from kit.models.probing.watch import Outcome, watch
+from kit.models.torch_runner import TorchRunner
+
+_UNPROBED = "not probed in the time allowed"
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def axis_names(info: TensorInfo) -> list[str]:
+    """The usual names for the axes of such a tensor."""
+    rest = [size for axis, size in enumerate(info.shape) if axis != info.batch_axis]
+    if "float" not in info.dtype and info.dtype != "uint8" and len(rest) == 1:
+        names = ["sequence"]
+    elif len(rest) == 3:
+        last = channel_axis(rest) == -1
+        names = ["height", "width", "channels"] if last else ["channels", "height", "width"]
+    elif len(rest) == 4:
+        lead = ["frames", "channels"] if rest[1] == 3 != rest[0] else ["channels", "depth"]
+        names = [*lead, "height", "width"]
+    else:
+        names = {1: ["features"], 2: ["sequence", "features"]}.get(len(rest), [])
+    names = names or [f"axis{axis}" for axis in range(len(rest))]
+    if info.batch_axis is not None:
+        names.insert(info.batch_axis, "batch")
+    return names
+
+
+def describe_axes(runner: TorchRunner, deadline: float) -> None:
+    """Fill in `axes` for each of the runner's inputs."""
+    infos = runner.inputs.tensors
+    names = [axis_names(info) for info in infos]
+
+    @cache
+    def call(changes: tuple[tuple[int, int, int], ...]) -> Outcome:
+        if time.monotonic() > deadline:
+            raise _OutOfTime
+        shapes = [list(info.shape) for info in infos]
+        for index, axis, size in changes:
+            shapes[index][axis] = size
+        tensors = [
+            make_tensor(shape, info.dtype).to(example.device)
+            for shape, info, example in zip(shapes, infos, runner.inputs.values, strict=True)
+        ]
+        args, kwargs = runner.inputs.arguments_with(tensors)
+        outcome = watch(runner.model, tensors, lambda: runner.model(*args, **kwargs))
+        outcome.result = None
+        if outcome.error:
+            outcome.error = _Refusal(outcome)
+        return outcome
+
+    for index, info in enumerate(infos):
+        info.axes = []
+        for axis, name in enumerate(names[index]):
+            # Axes with one name and size, such as those of ids and their mask, change together.
+            twins = [
+                (i, a)
+                for i, other in enumerate(infos)
+                for a, size in enumerate(other.shape)
+                if names[i][a] == name and size == info.shape[axis]
+            ]
+
+            def resized(size: int, twins: list[tuple[int, int]] = twins) -> Outcome:
+                return call(tuple((i, a, size) for i, a in twins))
+
+            try:
+                described = _describe(name, info.shape[axis], resized, math.prod(info.shape))
+            except _OutOfTime:
+                described = Axis(name, "fixed", _UNPROBED)
+            info.axes.append(described)
+        _name_by_behaviour(info)
+
+
+class _Refusal(Exception):
+    """A failure in words, without the traceback that holds the activations."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        place = f" at {outcome.source}" if outcome.source else ""
+        super().__init__(f"{outcome.reason.partition(': ')[2][:110]}{place}")
+
+
+def _describe(name: str, size: int, resized: Callable[[int], Outcome], elements: int) -> Axis:
+    def takes(other: int) -> bool:
+        return other == size or (other > 0 and resized(other).ok)
+
+    if name == "batch":
+        if takes(size + 1):
+            return Axis(name, "free", f"runs at {size} and {size + 1}")
+        return Axis(name, "fixed", f"{size + 1} fails: {resized(size + 1).error}")
+    wide = [s for s in (32, 64, 14, 56) if size >= 28]
+    step = next((s for s in (1, *wide, size) if takes(size + s) or takes(size - s)), None)
+    if step is None:
+        return Axis(name, "fixed", f"{size + 1} fails: {resized(size + 1).error}")
+    if step > 1:
+        step = next(
+            s for s in range(2, step + 1) if step % s == 0 and (takes(size + s) or takes(size - s))
+        )
+    elif not (takes(size + 1) and takes(size + 2) and takes(size + 5)):
+        # Rounding down can hide a rule from the nearest sizes.
+        step = next(
+            (s for s in (2, 4, 8, 16, 32, 64) if takes(size + s) and takes(size + 3 * s)), 1
+        )
+    lowest = size - step * _last_true(lambda n: takes(size - step * n), (size - 1) // step)
+    far = 600 * 2 if elements <= 64 else 2 * size + 40  # only a short sequence is cheap to stretch
+    reach = max(far - size, step) // step
+    beyond = _last_true(lambda n: takes(size + step * n), reach)
+    rules = [f"at least {lowest}"] if lowest > step else []
+    if step > 1:
+        rules.insert(0, f"a multiple of {step}" + (f", plus {size % step}" if size % step else ""))
+    if beyond < reach:
+        highest = size + step * beyond
+        rules.append(
+            f"at most {highest}, since {highest + step} fails: {resized(highest + step).error}"
+        )
+    if rules:
+        return Axis(name, "rule", "; ".join(rules))
+    return Axis(name, "free", f"runs from 1 to {size + reach}, the largest tried")
+
+
+def _last_true(holds: Callable[[int], bool], limit: int) -> int:
+    """The largest n up to `limit` for which `holds`, which holds at 0 and then stops."""
+    if holds(limit):
+        return limit
+    low, high = 0, limit
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low
+
+
+def _name_by_behaviour(info: TensorInfo) -> None:
+    """A (fixed, free) pair is channels by length, and a lone free axis is a length."""
+    rest = [axis for axis in info.axes if axis.name != "batch"]
+    if getattr(torch, info.dtype).is_floating_point and rest and rest[-1].kind != "fixed":
+        if [axis.name for axis in rest] == ["features"]:
+            rest[0].name = "length"
+        elif len(rest) == 2 and rest[0].kind == "fixed":
+            rest[0].name, rest[1].name = "channels", "length"

@@ -1,0 +1,280 @@
+"""A best-first search for arguments that a model accepts.
+
+A guess is better when it gets further into the model. Each failure suggests changes: another
+form, type or structure, or a size that makes the two numbers in the error agree.
+"""
+
+import heapq
+import itertools
+import math
+import re
+import time
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import nn
+
+from kit.models import trees
+from kit.models.borrowing import float_type_of, parameters_of
+from kit.models.inputs import dtype_name
+from kit.models.probing.guess import (
+    Guess,
+    Leaf,
+    arguments,
+    first_guess,
+    first_leaf,
+    leaves_of,
+    replaced,
+    stated_leaves,
+    usual_leaves,
+)
+from kit.models.probing.watch import Outcome, WrongRank, watch
+
+_MAX_ELEMENTS = 2**23
+_USUAL_SIZES = (256, 128, 64, 32, 320, 384, 512, 299, 640, 1024, 4096, 16000)
+_WANTS_DICT = re.compile(r"attribute '(get|items|keys|values|pop)'|'str'|str\b.*ind|ind.*\bstr\b")
+
+
+class _Finished(Exception):
+    """A guess worked, or time is up."""
+
+
+@dataclass(eq=False)
+class Attempt:
+    guess: Guess
+    outcome: Outcome
+    asked: list[trees.Path]  # dict keys that were looked for and absent
+    recurrent: Any = None  # the recurrent layer in which it failed
+    indexed_by_text: bool = False
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        outcome = self.outcome
+        keys = len(set(self.asked)) + sum(
+            isinstance(k, str) for p, _ in leaves_of(self.guess) for k in p[1:]
+        )
+        return outcome.weights_met, outcome.lines_reached + 2 * keys
+
+    @property
+    def numbers(self) -> list[int]:
+        """Those in the error and in the failing operation's shapes."""
+        said = re.findall(r"(?<![\d.])\d{1,12}(?![\d.]\d)", str(self.outcome.error)[:600])
+        return [*map(int, said), *itertools.chain(*self.outcome.operands)]
+
+    def fails_like(self, other: "Attempt") -> bool:
+        same_place = self.outcome.weights_met == other.outcome.weights_met
+        words = [re.sub(r"\d+", "", attempt.outcome.reason) for attempt in (self, other)]
+        return same_place and words[0] == words[1] and len(self.numbers) == len(other.numbers)
+
+
+class Search:
+    def __init__(self, model: nn.Module, deadline: float) -> None:
+        self.model, self.deadline = model, deadline
+        self.float_type = dtype_name(float_type_of(model))
+        self.tried: dict[str, Attempt] = {}
+        self.found: Attempt | None = None
+        self._queue: list[tuple[Any, ...]] = []
+        self._order = itertools.count()
+        self._batched = True
+
+    def run(self, start: Guess | None = None) -> Attempt:
+        """The first guess that works, or else the one that got furthest."""
+        try:
+            for self._batched in (True, False):
+                self.tried.clear()
+                self._begin(start or first_guess(self.model))
+                while self._queue:
+                    *_, attempt, stage = heapq.heappop(self._queue)
+                    self._expand(attempt, stage)
+        except _Finished:
+            pass
+        return self.found or max(self.tried.values(), key=lambda attempt: attempt.progress)
+
+    def _begin(self, guess: Guess) -> None:
+        for path, leaf in leaves_of(guess):
+            if "float" in leaf.dtype:
+                for stated in stated_leaves(self.model, leaf.dtype):
+                    self._try(replaced(guess, path, stated))
+                break
+        self._try(guess)
+
+    def _try(self, guess: Guess) -> Attempt | None:
+        if any(math.prod(leaf.shape) > _MAX_ELEMENTS for _, leaf in leaves_of(guess)):
+            return None
+        if repr(guess) in self.tried:
+            return self.tried[repr(guess)]
+        if self.tried and time.monotonic() > self.deadline:
+            raise _Finished
+        attempt = self.tried[repr(guess)] = call_with(self.model, guess, self._batched)
+        if attempt.outcome.ok:
+            self.found = attempt
+            raise _Finished
+        self._push(attempt, 0)
+        return attempt
+
+    def _push(self, attempt: Attempt, stage: int) -> None:
+        weights, lines = attempt.progress
+        wrong_rank = isinstance(attempt.outcome.error, WrongRank) and stage > 0
+        # Among guesses that get equally far, every one has its forms tried and its sizes solved
+        # before the variations that those steps made are looked at.
+        peers = sum(other.fails_like(attempt) for other in self.tried.values()) if not stage else 0
+        rank = (peers > 12, -weights, wrong_rank, stage == 2, -lines, next(self._order))
+        heapq.heappush(self._queue, (*rank, attempt, stage))
+
+    def _expand(self, attempt: Attempt, stage: int) -> None:
+        everyone = list(leaves_of(attempt.guess))
+        blamed = [item for index, item in enumerate(everyone) if index in attempt.outcome.blamed]
+        suspects = blamed[::-1] + [item for item in everyone if item not in blamed]
+        if stage == 0:
+            for guess in self._direct_answers(attempt, suspects):
+                self._try(guess)
+        elif stage == 1:
+            for path, leaf in suspects:
+                for axes in _axis_groups(leaf):
+                    self._solve(attempt, path, leaf, axes)
+        else:
+            for guess in self._long_shots(attempt, suspects):
+                self._try(guess)
+        if stage < 2:
+            self._push(attempt, stage + 1)
+
+    def _direct_answers(self, attempt: Attempt, suspects: list) -> Iterator[Guess]:
+        """Changes that the failure all but names, and the usual forms."""
+        guess, message = attempt.guess, str(attempt.outcome.error)
+        for path in attempt.asked[::-1][:3]:
+            yield replaced(guess, path, first_leaf(self.model, path[-1]))
+        for parameter in parameters_of(self.model):
+            if parameter.name not in guess and re.search(rf"\b{parameter.name}\b", message):
+                yield guess | {parameter.name: first_leaf(self.model, parameter.name)}
+                break
+        if attempt.recurrent is not None:
+            yield from _recurrent_states(attempt, self.float_type)
+        for path, leaf in suspects:
+            if attempt.indexed_by_text or _WANTS_DICT.search(message):
+                yield from (replaced(guess, path, form) for form in ({}, [{}]))
+            if wanted := re.search(r"not enough values to unpack \(expected (\d+), got 1", message):
+                yield replaced(guess, path, (leaf,) * int(wanted[1]))
+            if re.search(r"type|Long|[Ff]loat|[Bb]ool|Double", message):
+                for dtype in (self.float_type, "int64", "bool"):
+                    yield replaced(guess, path, replace(leaf, dtype=dtype))
+            forms = usual_leaves(self.model, leaf.dtype)
+            if "float" not in leaf.dtype:  # an embedding would multiply an image's size
+                forms = [form for form in forms if len(form.shape) < 3]
+            if any(isinstance(key, int) for key in path):  # an item of a list is one sample
+                forms.sort(key=lambda form: form.batched)
+            for form in forms:
+                yield _with_twins(guess, path, leaf, form)
+                yield replaced(guess, path, form)
+
+    def _solve(self, attempt: Attempt, path: trees.Path, leaf: Leaf, axes: tuple[int, ...]) -> None:
+        """Change some axes until a number that follows them equals a number that doesn't."""
+
+        def at(size: int) -> Attempt | None:
+            return self._try(replaced(attempt.guess, path, leaf.resized(axes, size)))
+
+        size = leaf.shape[axes[0]]
+        other = at(size + (32 if size >= 32 else 5))
+        if other is None or not other.fails_like(attempt):
+            return
+        pairs = list(zip(attempt.numbers, other.numbers, strict=True))
+        moving = next((index for index, (a, b) in enumerate(pairs) if a < b), None)
+        if moving is None:
+            return
+        have = pairs[moving][0]
+        for wanted in sorted({a for a, b in pairs if a == b and a}, reverse=True)[:6]:
+            low, high = (size + 1, _MAX_ELEMENTS) if wanted > have else (1, size - 1)
+            guess = wanted if have == size else round(size * (wanted / have) ** (1 / len(axes)))
+            for _ in range(20):
+                if low > high:
+                    break
+                guess = min(max(guess, low), high)
+                found = at(guess)
+                if found and found.progress > attempt.progress:
+                    return
+                alike = found is not None and found.fails_like(attempt)
+                if found and alike and found.numbers[moving] == wanted:
+                    break
+                too_large = found is None or (
+                    found.numbers[moving] > wanted if alike else guess > size
+                )
+                low, high = (low, guess - 1) if too_large else (guess + 1, high)
+                guess = min((low + high) // 2, 2 * low)
+
+    def _long_shots(self, attempt: Attempt, suspects: list) -> Iterator[Guess]:
+        guess, message = attempt.guess, str(attempt.outcome.error)
+        quoted = re.findall(r"[(\[]((?:\d+, )+\d+)[)\]]", message)
+        shapes = [tuple(map(int, text.split(", "))) for text in quoted] + attempt.outcome.operands
+        for path, leaf in suspects:
+            for size in _USUAL_SIZES if len(leaf.shape) > 1 else ():
+                yield _with_twins(
+                    guess, path, leaf, leaf.resized(leaf.sides or (len(leaf.shape) - 1,), size)
+                )
+            for shape in shapes + [other.shape[:n] for _, other in suspects for n in (2, 5)]:
+                if all(shape):
+                    yield replaced(guess, path, Leaf(shape, leaf.dtype))
+            if len(leaf.shape) == 4:
+                yield replaced(guess, path, Leaf((*leaf.shape[:2], 1, 1), leaf.dtype))
+            if len(path) == 1:
+                yield from (replaced(guess, path, [leaf] * n) for n in (1, 2, 3, 4))
+                yield replaced(guess, path, 1)
+        for name, tree in guess.items():
+            if isinstance(tree, list | tuple) and 0 < len(tree) < 6:
+                yield guess | {name: type(tree)([*tree, tree[-1]])}
+        optional = [p.name for p in parameters_of(self.model) if p.default is None]
+        for name in [name for name in optional if name not in guess][:3]:
+            yield guess | {name: first_leaf(self.model, name)}
+
+
+def call_with(model: nn.Module, guess: Guess, batched: bool = False) -> Attempt:
+    asked: list[trees.Path] = []
+    args, kwargs = arguments(model, guess, asked)
+    tensors = [tensor for _, tensor in trees.leaves((args, kwargs))]
+    outcome = watch(model, tensors, lambda: model(*args, **kwargs), batched)
+    attempt = Attempt(guess, outcome, asked)
+    if outcome.error:
+        for frame, _ in traceback.walk_tb(outcome.error.__traceback__):
+            if isinstance(layer := frame.f_locals.get("self"), nn.RNNBase | nn.RNNCellBase):
+                attempt.recurrent = layer
+            if outcome.operation in ("__getitem__", "__contains__") and "func" in frame.f_locals:
+                attempt.indexed_by_text |= isinstance(frame.f_locals["args"][-1], str)
+        traceback.clear_frames(outcome.error.__traceback__)  # they hold every activation
+    return attempt
+
+
+def _axis_groups(leaf: Leaf) -> list[tuple[int, ...]]:
+    single = [(axis,) for axis in range(leaf.batched, len(leaf.shape)) if axis not in leaf.sides]
+    sides = [leaf.sides, *((axis,) for axis in leaf.sides)] if leaf.sides else []
+    return sides[:1] + single[::-1] + sides[1:]
+
+
+def _with_twins(guess: Guess, path: trees.Path, leaf: Leaf, new: Leaf) -> Guess:
+    """Change every input that is like this one, as two frames or ids and their mask are."""
+    for other_path, other in list(leaves_of(guess)):
+        if other_path == path or other == leaf:
+            guess = replaced(guess, other_path, new)
+    return guess
+
+
+def _recurrent_states(attempt: Attempt, dtype: str) -> Iterator[Guess]:
+    """Later arguments as the state that the recurrent layer asks for."""
+    layer, guess = attempt.recurrent, attempt.guess
+    (path, first), *_ = leaves_of(guess)
+    lead: tuple[int, ...] = (1,)
+    if isinstance(layer, nn.RNNBase):
+        lead = (layer.num_layers * (1 + layer.bidirectional), 1)
+        steps = (1, 16) if layer.batch_first else (16, 1)
+        sequence = (*steps, layer.input_size) if "float" in first.dtype else steps
+        starts = [replaced(guess, path, Leaf(sequence, first.dtype)), guess]
+    else:
+        starts = [guess]
+    cell = Leaf((*lead, layer.hidden_size), dtype)
+    hidden = Leaf((*lead, getattr(layer, "proj_size", 0) or layer.hidden_size), dtype)
+    later = list(guess)[1:]
+    for start in starts:
+        yield start
+        for name, state in itertools.product(later, (hidden, (hidden, cell))):
+            yield start | {name: state}
+        for name, following in itertools.pairwise(later):
+            yield start | {name: hidden, following: cell}

@@ -1,0 +1,139 @@
+"""Watching one call of a model: how far each input gets, and what it meets."""
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from kit.core.errors import first_line
+from kit.core.source import SourceLine, source_of_error
+from kit.models import trees
+
+_SPATIAL = re.compile(r"(?:conv(?:_transpose)?|(?:adaptive_)?(?:max|avg)_pool)([123])d")
+_SEQUENTIAL = {"lstm", "gru", "rnn_tanh", "rnn_relu", "multi_head_attention_forward"}
+_KEEPS_VALUES = {"view", "reshape", "to", "long", "int", "__getitem__", "contiguous", "t", "clone"}
+_KEEPS_VALUES |= {"squeeze", "unsqueeze", "transpose", "permute", "flatten", "unbind", "expand"}
+
+
+class WrongRank(Exception):
+    """A layer that would silently take one sample without its batch axis."""
+
+
+@dataclass
+class Outcome:
+    error: Exception | None = None
+    result: Any = None
+    weights_met: int = 0
+    lines_reached: int = 0
+    operation: str = ""  # the one that failed
+    operands: list[tuple[int, ...]] = field(default_factory=list)
+    blamed: frozenset[int] = frozenset()  # the inputs behind the last operation
+    index_limits: dict[int, int] = field(default_factory=dict)
+    first_weight: dict[int, str] = field(default_factory=dict)  # by input: "Conv2d 'stem'"
+    iterated: set[int] = field(default_factory=set)
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    @property
+    def reason(self) -> str:
+        return f"{type(self.error).__name__}: {first_line(self.error)}" if self.error else ""
+
+    @property
+    def source(self) -> SourceLine | None:
+        return source_of_error(self.error) if self.error else None
+
+
+class _Watcher(TorchFunctionMode):
+    def __init__(self, model: nn.Module, inputs: Sequence[torch.Tensor], batched: bool) -> None:
+        super().__init__()
+        self.outcome, self.batched = Outcome(), batched
+        self.owners = {
+            id(weight): f"{type(module).__name__} {name!r}" if name else type(module).__name__
+            for name, module in model.named_modules()
+            for weight in module.parameters(recurse=False)
+        }
+        # For each tensor: the inputs behind it, and whether it still holds their very values.
+        self.origins = WeakIdKeyDictionary(
+            {t: (frozenset([i]), True) for i, t in enumerate(inputs)}
+        )
+        self.weights: set[int] = set()
+        self.lines: set[tuple[Any, int]] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, outcome = getattr(func, "__name__", ""), self.outcome
+        tensors = [tensor for _, tensor in trees.leaves((args, kwargs))]
+        origins = [self.origins[tensor] for tensor in tensors if tensor in self.origins]
+        behind = frozenset().union(*(inputs for inputs, _ in origins))
+        outcome.blamed = behind or outcome.blamed
+        try:
+            if behind and self.batched:
+                _require_batch_axis(name, tensors[0])
+            self._note_indices(name, args, kwargs or {})
+            result = func(*args, **(kwargs or {}))
+        except Exception:
+            outcome.operation, outcome.operands = name, [tuple(t.shape) for t in tensors]
+            raise
+        made = [tensor for _, tensor in trees.leaves(result)]
+        if behind and made:
+            caller = sys._getframe(1)
+            self.lines.add((caller.f_code, caller.f_lasti))
+            met = [id(tensor) for tensor in tensors if id(tensor) in self.owners]
+            self.weights.update(met)
+            for index in behind if met else ():
+                outcome.first_weight.setdefault(index, self.owners[met[0]])
+            unchanged = name in _KEEPS_VALUES and len(origins) == 1 and self._is_raw(tensors[0])
+            if unchanged and name == "unbind":
+                outcome.iterated |= behind
+            for tensor in made:
+                self.origins[tensor] = (behind, unchanged)
+        return result
+
+    def _is_raw(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and self.origins.get(value, (None, False))[1]
+
+    def _note_indices(self, name: str, args: tuple, kwargs: dict[str, Any]) -> None:
+        if name in ("embedding", "embedding_bag") and len(args) > 1:
+            indices, limit = args[0], args[1].shape[0]
+        elif name == "one_hot":
+            indices, limit = args[0], args[1] if len(args) > 1 else kwargs.get("num_classes", -1)
+        elif name == "__getitem__" and self._is_raw(args[1]) and args[1].dtype != torch.bool:
+            indices, limit = args[1], len(args[0])
+        else:
+            return
+        if self._is_raw(indices) and limit > 0:
+            for index in self.origins[indices][0]:
+                limits = self.outcome.index_limits
+                limits[index] = min(limits.get(index, limit), limit)
+
+
+def _require_batch_axis(operation: str, operand: torch.Tensor) -> None:
+    spatial = _SPATIAL.fullmatch(operation)
+    if spatial and "pool" in operation:  # pooling over channels is a known idiom
+        wrong = operand.ndim < int(spatial[1]) + 2 and operand.ndim < 3 + (spatial[1] != "1")
+    else:
+        wrong = bool(spatial and operand.ndim != int(spatial[1]) + 2)
+    if wrong or (operation in _SEQUENTIAL and operand.ndim == 2 and operand.shape[0] == 1):
+        raise WrongRank(f"{operation} got {operand.ndim} axes")
+
+
+def watch(
+    model: nn.Module, inputs: Sequence[torch.Tensor], call: Callable[[], Any], batched: bool = False
+) -> Outcome:
+    """Run `call`, which passes `inputs` to `model`. With `batched`, unbatched use is a failure."""
+    watcher = _Watcher(model, inputs, batched)
+    outcome = watcher.outcome
+    try:
+        with torch.no_grad(), watcher:
+            outcome.result = call()
+    except Exception as error:
+        outcome.error = error
+    outcome.weights_met, outcome.lines_reached = len(watcher.weights), len(watcher.lines)
+    return outcome

@@ -1,0 +1,56 @@
+"""Making an untrained network respond to its input.
+
+Many start with a layer of zeros, or fade to a constant in eval mode. Comparing such a network with
+its export proves nothing.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+import torch
+from torch import nn
+
+from kit.core.errors import KitError
+from kit.models.example import example_for
+from kit.parity.data import PHOTO, Slot, draw
+
+_BATCH_NORM = nn.modules.batchnorm._BatchNorm
+
+
+def wake(model: nn.Module) -> None:
+    with torch.no_grad():
+        for module in model.modules():
+            weight = getattr(module, "weight", None)
+            if isinstance(weight, nn.Parameter) and weight.is_floating_point() and not weight.any():
+                weight.normal_(std=0.02) if weight.ndim > 1 else weight.fill_(0.2)
+    if any(isinstance(module, _BATCH_NORM) for module in model.modules()):
+        with suppress(KitError):
+            _calibrate_if_faded(model)
+
+
+def _calibrate_if_faded(model: nn.Module) -> None:
+    example = example_for(model, None)
+    runner, rng = example.runner, np.random.default_rng(0)
+    slots = example.slots(
+        [{0: "batch"} if len(t.shape) > 3 else {} for t in example.inputs.tensors]
+    )
+
+    def data(slot: Slot, batch: int) -> np.ndarray:
+        return draw(slot, slot.shape_at({"batch": batch}), PHOTO, rng)
+
+    first, second = (runner.run([data(slot, 1) for slot in slots])[0] for _ in range(2))
+    if first.shape != second.shape or (
+        first.size and np.std(first - second) > 0.003 * np.std(first) > 1e-7
+    ):
+        return
+    layers = {layer: layer.momentum for layer in model.modules() if isinstance(layer, _BATCH_NORM)}
+    try:
+        for layer in layers:
+            layer.momentum, layer.training = 1.0, True
+        runner.run([data(slot, 4) for slot in slots])
+    finally:
+        for layer, momentum in layers.items():
+            layer.momentum, layer.training = momentum, False
+            if layer.running_var is not None:
+                # A channel that happened to be still would multiply rounding errors a thousandfold.
+                layer.running_var += 0.3 * layer.running_var.mean()
