@@ -83,7 +83,7 @@ class _Compiler:
         self.functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
 
     def program(self, graph: Any, opsets: Mapping[str, int], callers: tuple[Any, ...]) -> Program:
-        steps = _in_running_order([self.step(node, opsets, callers) for node in graph.node])
+        steps = in_running_order([self.step(node, opsets, callers) for node in graph.node])
         if isinstance(graph, FunctionProto):
             return Program(graph, list(graph.input), list(graph.output), {}, steps)
         constants = {tensor.name: self.tensor(tensor) for tensor in graph.initializer}
@@ -134,7 +134,7 @@ def _bind(function: FunctionProto, call: NodeProto) -> FunctionProto:
     return bound
 
 
-def _in_running_order(steps: list[Step]) -> list[Step]:
+def in_running_order(steps: list[Step]) -> list[Step]:
     """The file's order as far as it works. Steps in or after a cycle come last."""
     producer: dict[str, int] = {}
     for index, step in enumerate(steps):

@@ -1,0 +1,17 @@
+"""`kit.check`."""
+
+from typing import Any
+
+from kit.diagnosis.examine import examine
+from kit.diagnosis.report import Report
+from kit.graph.onnx_file import OnnxFile
+
+
+def check(file: Any, *, inputs: Any = None, scan_weights: bool = False) -> Report:
+    """Find what is wrong with an ONNX file, and name the node or input to change.
+
+    `file` is a path, or a result that has one. `inputs` are the shapes that you want to run;
+    without them, dynamic axes are tried at several sizes. Constants over 1 MiB are searched for
+    NaN and Inf only with `scan_weights`. The model is not run.
+    """
+    return examine(OnnxFile.open(file), inputs, scan_weights=scan_weights)
