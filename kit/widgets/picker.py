@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import anywidget
 import ipywidgets as widgets
+import traitlets
 from IPython import get_ipython
 from torch import nn
 
@@ -12,6 +14,7 @@ from kit.core.files import unquote
 from kit.graph.walk import unused_name
 from kit.models.catalog import list_models
 from kit.render.blocks import count
+from kit.widgets.netron_bundle import static
 from kit.widgets.parts import label, styled
 from kit.widgets.recipe import Choice
 
@@ -28,6 +31,14 @@ def notebook_models() -> dict[str, nn.Module]:
     }
 
 
+class Matches(anywidget.AnyWidget):
+    """ipywidgets' Select reports a position, which is another model once a search has ended."""
+
+    _esm = static("matches.js")
+    rows = traitlets.List().tag(sync=True)  # each a name and its text
+    chosen = traitlets.Unicode().tag(sync=True)
+
+
 class Picker(widgets.VBox):
     """Calls `on_choice` whenever `choice` changes."""
 
@@ -35,11 +46,9 @@ class Picker(widgets.VBox):
         self.choice: Choice | None = None
         self._on_choice = on_choice
         self._given: dict[str, nn.Module] = {}
-        self._listed: list[Choice] = []
-        self._redrawing = False
         self._shell = get_ipython()
         self.search = widgets.Text(placeholder="Search, or type a path or hf:NAME")
-        self.matches = styled(widgets.Select(rows=8), "kit-matches")
+        self.matches = Matches()
         self.pretrained = widgets.Checkbox(
             description="Download pretrained weights", indent=False, disabled=True
         )
@@ -49,7 +58,7 @@ class Picker(widgets.VBox):
         styled(self, "kit-column", "kit-card", "kit-picker")
         self._list()
         self.search.observe(lambda _: self._list(), "value")
-        self.matches.observe(self._picked, "index")
+        self.matches.observe(self._picked, "chosen")
         self.pretrained.observe(self._reload, "value")
         if self._shell:
             self._shell.events.register("post_run_cell", self._follow_variables)
@@ -76,11 +85,12 @@ class Picker(widgets.VBox):
         self.pretrained.disabled = not choice.in_zoo
         options = {"pretrained": True} if choice.in_zoo and self.pretrained.value else {}
         self.choice = Choice(choice.name, choice.module, options)
+        self.matches.chosen = choice.name
         self._on_choice()
 
     def _picked(self, change: Any) -> None:
-        if not self._redrawing and change.new is not None:
-            self._choose(self._listed[change.new])
+        if self.choice is None or change.new != self.choice.name:
+            self._choose(Choice(change.new, self._variables().get(change.new)))
 
     def _reload(self, _change: Any) -> None:
         if self.choice:
@@ -97,33 +107,22 @@ class Picker(widgets.VBox):
     def _variables(self) -> dict[str, nn.Module]:
         return notebook_models() | self._given
 
-    def _search(self, query: str) -> list[tuple[str, Choice]]:
+    def _search(self, query: str) -> list[list[str]]:
         found = []
         for name, module in self._variables().items():
             text = f"{name} ({type(module).__name__}, in this notebook)"
             if all(word in text.lower() for word in query.lower().split()):
-                found.append((text, Choice(name, module)))
+                found.append([name, text])
         entries = list_models(query)
         # Names that start with the query come before those that only hold it.
         entries.sort(key=lambda entry: f":{query.lower()}" not in entry.source)
         sources = [entry.source for entry in entries]
         if _TYPED_SOURCE.fullmatch(query) and query not in sources:
-            found.append((f"Load {query}", Choice(query)))
-        return found + [(source, Choice(source)) for source in sources]
+            found.append([query, f"Load {query}"])
+        return found + [[source, source] for source in sources]
 
     def _list(self) -> None:
         found = self._search(unquote(self.search.value))
-        shown = found[:_MOST_LISTED]
-        self._listed = [choice for _, choice in shown]
-        names = [choice.name for choice in self._listed]
-        chosen = self.choice.name if self.choice else None
-        # Setting the options moves the selection, and that is no choice of the user's.
-        self._redrawing = True
-        try:
-            with self.matches.hold_sync():
-                self.matches.options = [text for text, _ in shown]
-                self.matches.index = names.index(chosen) if chosen in names else None
-        finally:
-            self._redrawing = False
+        self.matches.rows = shown = found[:_MOST_LISTED]
         more = f" Search to see past the first {len(shown)}." if len(found) > len(shown) else ""
         self._tally.value = f"{count(len(found), 'model')}.{more}"

@@ -171,7 +171,7 @@ class Workbench(widgets.VBox):
 def _describe(choice: Choice, model: nn.Module) -> str:
     sizes = (p.numel() for p in model.parameters() if not nn.parameter.is_lazy(p))
     about = [entry.about for entry in list_models(choice.name) if entry.source == choice.name]
-    facts = [choice.name, *about, count(sum(sizes), "parameter")]
+    facts = [*about, count(sum(sizes), "parameter")]
     if choice.in_zoo and not choice.options.get("pretrained"):
         facts.append("random weights")
-    return " · ".join(facts)
+    return f"{choice.name}\n{' · '.join(facts)}"

@@ -39,7 +39,7 @@ def test_resnet18_is_exported_through_the_widgets(lab):
     assert download.value.suggested_filename == saved.name
     assert download.value.path().read_bytes() == saved.read_bytes()
 
-    bench.locator(".kit-shape input").fill("2x3x224xx")
+    bench.locator(".kit-shape input").fill("2x3x22.4x224")
     expect(bench.locator(".kit-stale")).to_be_visible()
     bench.get_by_role("button", name="Export").click()
     expect(bench.locator(".kit-error")).to_contain_text("Can't read the input")

@@ -70,7 +70,7 @@ def exported(model):
 def test_the_python_shown_writes_the_same_model():
     bench = kit.Workbench()
     assert bench.button.disabled
-    bench.picker.matches.index = 0
+    bench.picker.matches.chosen = bench.picker.matches.rows[0][0]
     bench.form.batch_size.value = 3
     bench.form.opset.value = 18
     bench.button.click()
@@ -186,14 +186,14 @@ def test_the_picker_searches_and_follows_the_notebook(shell):
     bench = kit.Workbench()
     picker = bench.picker
     picker.search.value = "hf:someone/something"
-    assert picker.matches.options[0] == "Load hf:someone/something"
+    assert picker.matches.rows[0][0] == "hf:someone/something"
     picker.search.value = "resnet18"
-    assert "torchvision:resnet18" in picker.matches.options
+    assert "torchvision:resnet18" in dict(picker.matches.rows)
     assert picker.choice is None
 
     picker.search.value = ""
     shell.run_cell("import torch; net = torch.nn.Linear(4, 2)")
-    picker.matches.index = 0
+    picker.matches.chosen = picker.matches.rows[0][0]
     assert bench.model is shell.user_ns["net"]
     shell.run_cell("net = torch.nn.Linear(6, 2)")
     assert bench.form.rows[0].shape.value.endswith("x6")

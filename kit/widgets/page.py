@@ -1,0 +1,47 @@
+"""The viewer as a page of its own, for people at a terminal."""
+
+import json
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from kit.core.errors import KitError
+from kit.core.files import PathLike, as_path, publish, staging
+from kit.graph.onnx_file import OnnxFile
+from kit.widgets.netron_bundle import static
+from kit.widgets.viewer import Viewer
+
+_PAGE = """<!DOCTYPE html>
+<meta charset="utf-8">
+<title>{title}</title>
+<style>{css}
+:root {{ color-scheme: light dark; }}
+.kit-viewer iframe {{ height: calc(100vh - 24px) !important; }}</style>
+<div id="viewer"></div>
+<script type="module">
+{script}
+const state = {state};
+const model = {{ get: (name) => state[name], on() {{}}, send() {{}} }};
+render({{ model, el: document.getElementById("viewer") }});
+</script>
+"""
+
+
+def write_page(source: Any, path: PathLike | None = None) -> Path:
+    file = OnnxFile.open(source)
+    destination = as_path(path) if path else file.path.with_suffix(".html")
+    if destination.resolve() == file.path.resolve():
+        raise KitError(f"The page would replace the model, {file.path}. Give it another name.")
+    viewer = Viewer(file)
+    state = {name: getattr(viewer, name) for name in Viewer.class_own_traits(sync=True)}
+    viewer.close()
+    page = _PAGE.format(
+        title=escape(file.path.name),
+        css=static("viewer.css"),
+        script=static("viewer.js"),
+        state=json.dumps(state).replace("<", "\\u003c"),
+    )
+    with staging(destination) as scratch:
+        (scratch / destination.name).write_text(page, "utf-8")
+        publish(scratch / destination.name, destination)
+    return destination
