@@ -48,7 +48,7 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 
 def inputs_from(options: argparse.Namespace) -> list[str] | None:
     """The shell splits `1 3 224 224` into words, and `a.npy b.npy` too."""
-    specs = []
+    specs: list[str] = []
     for words in options.input or ():
         are_files = all("." in word and word[-1].isalpha() for word in words)
         specs += words if are_files else [" ".join(words)]

@@ -56,7 +56,7 @@ def fit_picture(pixels: np.ndarray, shape: Sequence[int | None], dtype: str) -> 
         raise KitError(f"A picture doesn't fit an input of shape {tuple(shape)}.")
     height, width = shape[-3:-1] if axis == -1 else shape[-2:]
     image = Image.fromarray(pixels).convert("RGB" if shape[axis] == 3 else "L")
-    array = np.atleast_3d(image.resize((width or image.width, height or image.height)))
+    array = np.atleast_3d(np.asarray(image.resize((width or image.width, height or image.height))))
     if axis != -1:
         array = array.transpose(2, 0, 1)
     if len(shape) == 4:

@@ -47,7 +47,8 @@ class ExportError(KitError):
 
 def first_line(error: BaseException, limit: int = 240) -> str:
     """What an exception says, cut to fit in a sentence of ours."""
-    line = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    line = lines[-1 if "TorchScript interpreter" in lines[0] else 0]  # which gives its cause last
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 

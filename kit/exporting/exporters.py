@@ -5,17 +5,19 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import onnx_ir as ir
 import torch
 
 from kit.core.errors import ExportError, first_line
-from kit.core.source import SourceLine, causes, source_in_text, source_of_error
+from kit.core.source import causes, source_in_text, source_of_error
 from kit.exporting.job import Flat, Job
 
 _DYNAMO_LOWEST_OPSET = 18
 _TORCHSCRIPT_HIGHEST_OPSET = 20
-_WORTH_TRYING = 128  # times the example's size
+_MOST_GUARDS = 40
+_WORTH_TRYING = 4  # times the example's size
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -38,29 +40,40 @@ def _dynamo(job: Job) -> Capture:
         program = torch.export.export(
             Flat(job.runner), job.fresh_tensors(), dynamic_shapes=(shapes,), strict=False
         )
-    doubtful = list(_sizes_beyond_guards(program, job))
+    doubtful = _sizes_beyond_guards(program, job)
     with _stage("translation"):
         exported = torch.onnx.export(program, opset_version=job.opset, verbose=False)
     assert exported is not None
     return Capture(exported.model, doubtful)
 
 
-def _sizes_beyond_guards(
-    program: torch.export.ExportedProgram, job: Job
-) -> Iterator[dict[str, int]]:
-    """`if x.shape[0] > 16` leaves a bound in the captured program, and none in the ONNX file."""
+def _sizes_beyond_guards(program: torch.export.ExportedProgram, job: Job) -> list[dict[str, int]]:
+    """`if x.shape[0] > 16` leaves a guard in the captured program, and none in the ONNX file."""
     names = program.graph_signature.user_inputs
     given = [node.meta["val"] for node in program.graph.nodes if node.name in names]
+    symbols, guards = {}, []
     for fake, real, axes in zip(given, job.tensors, job.axes, strict=False):
         for axis, name in axes.items():
-            size = fake.shape[axis]
-            bounds = isinstance(size, torch.SymInt) and program.range_constraints.get(
-                size.node.expr
-            )
-            if bounds and bounds.lower > 2:
-                yield {name: int(bounds.lower) - 1}
-            if bounds and bounds.upper < _WORTH_TRYING * real.shape[axis]:
-                yield {name: int(bounds.upper) + 1}
+            if isinstance(size := fake.shape[axis], torch.SymInt):
+                symbols[size.node.expr] = name, real.shape[axis]
+                guards = [guard.expr for guard in size.node.shape_env.guards]
+    found = []
+    for symbol, (name, size) in symbols.items():
+        others = {other: known[1] for other, known in symbols.items() if other != symbol}
+        tests = {guard.xreplace(others) for guard in guards if symbol in guard.free_symbols}
+        for test in sorted(tests, key=str)[:_MOST_GUARDS]:
+            near = [int(n) + d for n in test.atoms() if n.is_Integer for d in (0, 1, -1)]
+            sizes = [n for n in (*near, size + 1) if 1 < n <= max(_WORTH_TRYING * size, 300)]
+            broken = next((n for n in sizes if _is_broken(test, symbol, n)), None)
+            found += [(name, broken)] if broken else []
+    return [{name: size} for name, size in sorted(set(found))[:6]]
+
+
+def _is_broken(guard: Any, symbol: Any, size: int) -> bool:
+    try:
+        return not guard.subs(symbol, size)
+    except (TypeError, ZeroDivisionError):  # it has other unknowns, or no meaning at this size
+        return False
 
 
 def _torchscript(job: Job) -> Capture:
@@ -106,17 +119,22 @@ def _stage(name: str) -> Iterator[None]:
     except Exception as error:
         log = _COLOUR.sub("", "".join(traceback.format_exception(error)))
         reason = _COLOUR.sub("", first_line(causes(error)[-1]))
-        source = source_of_error(error) if name != "translation" else None
-        raise ExportError(name, reason, source or _source_of_node(error), log=log) from error
+        node = _node_in_hand(error) if name == "translation" else None
+        if node is None:
+            raise ExportError(name, reason, source_of_error(error), log=log) from error
+        if reason.startswith("No ONNX function"):
+            called = node.meta.get("torch_fn", ("", ""))[1].rpartition(".")[2]
+            reason = f"the operator {node.target} is not supported" + f" (torch.{called})" * bool(
+                called
+            )
+        raise ExportError(name, reason, source_in_text(node.stack_trace or ""), log=log) from error
 
 
-def _source_of_node(error: BaseException) -> SourceLine | None:
-    """After capture the user's code is off the stack, but the node in hand remembers its line."""
+def _node_in_hand(error: BaseException) -> torch.fx.Node | None:
+    """After capture the user's code is off the stack, but the failing node remembers its line."""
     for cause in reversed(causes(error)):
         for frame, _ in reversed(list(traceback.walk_tb(cause.__traceback__))):
             for value in frame.f_locals.values():
-                if type(value) is torch.fx.Node and (
-                    source := source_in_text(value.stack_trace or "")
-                ):
-                    return source
+                if type(value) is torch.fx.Node:
+                    return value
     return None

@@ -28,14 +28,17 @@ def write(model: ir.Model, job: Job, path: Path) -> list[str]:
     _name_axes(model.graph, job)
     draft = job.scratch / "draft.onnx"
     ir.save(model, draft, external_data="draft.weights")
-    file = OnnxFile.open(draft)
+    return store(OnnxFile.open(draft), job, path)
+
+
+def store(file: OnnxFile, job: Job, path: Path, refresh: bool = False) -> list[str]:
     remove_local_paths(file.model)
     sizes = {
         n: t.shape[a]
         for t, axes in zip(job.tensors, job.axes, strict=True)
         for a, n in axes.items()
     }
-    bare = store_shapes(file, sizes)
+    bare = store_shapes(file, sizes, refresh=refresh)
     file.save(path)
     return bare
 
@@ -75,7 +78,8 @@ def _rename(model: ir.Model, job: Job) -> None:
         value.name = name
     for node in graph.all_nodes():
         node.name = _unwrapped(node.name or "")
-    for part in (graph, *graph.all_nodes(), *inner):
+    parts: list[ir.Graph | ir.Node | ir.Value] = [graph, *graph.all_nodes(), *inner]
+    for part in parts:
         for key, text in part.metadata_props.items():
             part.metadata_props[key] = _WRAPPER_IN_METADATA.sub("", text)
     NameFixPass()(model)
@@ -87,7 +91,7 @@ def _unwrapped(name: str) -> str:
 
 def _name_axes(graph: ir.Graph, job: Job) -> None:
     """Replace the exporter's symbols, such as s77, with the names that the user chose."""
-    names = {}
+    names: dict[str, str] = {}
     for value, axes in zip(graph.inputs, job.axes, strict=True):
         for axis, name in axes.items():
             dim = value.shape[axis] if value.shape else None

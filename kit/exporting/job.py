@@ -40,6 +40,7 @@ class Job:
     output_names: list[str]
     opset: int | None
     scratch: Path
+    enlarged: str = ""  # says so, if `tensors` are larger than the example given
 
     def fresh_tensors(self) -> tuple[torch.Tensor, ...]:
         return tuple(tensor.clone() for tensor in self.tensors)

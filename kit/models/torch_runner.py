@@ -33,6 +33,7 @@ class TorchRunner:
         self.output_names: list[str] = []
         self.output_paths: list[trees.Path] = []
         self.constant_outputs: set[str] = set()
+        self.unordered_outputs: set[str] = set()
         tensors = [*weights_of(model), *inputs.values]
         self.float_types = {dtype_name(t.dtype) for t in tensors if t.is_floating_point()}
 

@@ -52,7 +52,7 @@ def slots_for(file: OnnxFile, given: Any) -> list[Slot]:
 
 
 def sizes_given(file: OnnxFile, specs: dict[str, InputSpec]) -> dict[str, int]:
-    sizes = {}
+    sizes: dict[str, int] = {}
     for port in file.inputs:
         spec = specs.get(port.name)
         if spec and not spec.picture and len(spec.shape) == len(port.shape or ()):

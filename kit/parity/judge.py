@@ -6,6 +6,7 @@ import numpy as np
 
 from kit.core.source import SourceLine
 from kit.parity.comparison import Comparison, OutputComparison, TrialResult
+from kit.parity.detections import aligned
 from kit.parity.difference import measure
 from kit.parity.tolerance import EXACT, Tolerance, tolerance_for
 from kit.parity.trials import Plan, Trial
@@ -85,6 +86,7 @@ def _compare_outputs(
     names = candidate.output_names
     if len(names) != len(got):
         names = [f"output_{index}" for index in range(len(got))]
+    got = aligned(wanted, got, [name in candidate.unordered_outputs for name in names])
     outputs = []
     for name, ours, theirs in zip(names, wanted, got, strict=True):
         types = {*reference.float_types, *candidate.float_types, theirs.dtype.name}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,6 +37,7 @@ class Plan:
     slots: Sequence[Slot]
     batch_axis: str | None = None
     also_at: Sequence[Mapping[str, int]] = ()  # sizes that the caller has reason to doubt
+    also_on: Sequence[tuple[str, list[np.ndarray]]] = ()  # and data, with its label
     # Axes at which the reference took no second size, each with what it said.
     stuck: dict[str, RunError] = field(default_factory=dict)
     refused: list[str] = field(default_factory=list)
@@ -69,7 +71,10 @@ class Plan:
                 self.stuck = {name: error for name, error in self.stuck.items() if name == batch}
                 yield from trials
         for sizes in self.also_at:
-            yield from self._if_taken(SIMILAR, small | dict(sizes))
+            with suppress(RunError):
+                yield self._drawn(SIMILAR, small | dict(sizes))
+        for label, arrays in self.also_on:
+            yield self._trial(label, self.sizes, arrays)
 
     @property
     def _lifelike(self) -> str:

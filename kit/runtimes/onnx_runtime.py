@@ -27,6 +27,7 @@ class OrtRunner:
         self.input_names = [port.name for port in file.inputs]
         self.output_names = [port.name for port in file.outputs]
         self.constant_outputs = set(self.output_names) - depending_on_data(file.model.graph)
+        self.unordered_outputs = _detections(file)
         types = {dtype_name(tensor.data_type) for tensor in all_tensors(file.model)}
         self.float_types = {name for name in types if "float" in name}
         options = ort.SessionOptions()
@@ -58,6 +59,15 @@ class OrtRunner:
         named = {name for match in _NODE.findall(message) for name in match if name}
         sources = (source_of(node) for node in all_nodes(self.file.model) if node.name in named)
         return RunError(_NOISE.sub("", message)[:400], next(filter(None, sources), None))
+
+
+def _detections(file: OnnxFile) -> set[str]:
+    """In a graph that suppresses boxes, the outputs whose length the data decides."""
+    if not any(node.op_type == "NonMaxSuppression" for node in all_nodes(file.model)):
+        return set()
+    given = {dim for port in file.inputs for dim in port.shape or () if dim}
+    lengths = {port.name: (port.shape or [None])[0] for port in file.outputs}
+    return {name for name, n in lengths.items() if not isinstance(n, int) and n not in given}
 
 
 def _tensors(value: Any) -> list[np.ndarray]:

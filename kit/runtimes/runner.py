@@ -22,6 +22,7 @@ class Runner(Protocol):
     output_names: list[str]
     float_types: set[str]  # every float type that it computes in
     constant_outputs: set[str]  # outputs that by construction no input value can reach
+    unordered_outputs: set[str]  # lists of detections, whose order means nothing
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Outputs in order, from inputs in order. Raises RunError."""

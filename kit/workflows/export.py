@@ -1,11 +1,6 @@
 """`export`: try the exporters in turn, until a file is proved."""
 
-import gc
-import io
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -16,24 +11,19 @@ import onnx
 from kit.core import progress
 from kit.core.errors import ExportError, KitError
 from kit.core.files import PathLike, as_path, publish, staging
-from kit.core.quiet import captured
-from kit.exporting import finish
-from kit.exporting.exporters import EXPORTERS, Exporter, exporters_for
+from kit.exporting.advice import BATCH_OF_ONE
+from kit.exporting.exporters import EXPORTERS, exporters_for
 from kit.exporting.job import Job
-from kit.graph.onnx_file import OnnxFile
-from kit.graph.walk import opsets_of, unused_name
-from kit.models.borrowing import borrowed, state_restored, unwrap
+from kit.graph.walk import unused_name
+from kit.models.borrowing import borrowed, unwrap
 from kit.models.dynamic import dynamic_axes
 from kit.models.example import example_for
 from kit.models.torch_runner import TorchRunner
-from kit.parity.comparison import Comparison
 from kit.parity.data import Slot
-from kit.parity.judge import judge
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials import Plan
-from kit.render.blocks import count
-from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError
+from kit.workflows.export_attempts import Attempts
 from kit.workflows.export_result import Export
 from kit.workflows.load import load_model
 
@@ -64,7 +54,7 @@ def export(
             with staging(destination) as scratch:
                 job, plan = _prepare(module, inputs, dynamic, opset and int(opset), scratch)
                 chosen = [e for e in EXPORTERS if e.name == exporter] or exporters_for(job)
-                result = _best_attempt(chosen, job, plan, destination, tolerance)
+                result = Attempts(job, plan, destination.name, tolerance).best(chosen)
                 final = _failed(destination) if result.status == "failed" else destination
                 publish(result.path, final)
     result.path = final
@@ -109,6 +99,11 @@ def _prepare(
     ]
     tensors = tuple(runner.tensors(_enlarged(runner, slots, batch)))
     job = Job(runner, tensors, axes, input_names, output_names, opset, scratch)
+    if any(
+        tensor.shape != given.shape
+        for tensor, given in zip(tensors, runner.inputs.values, strict=True)
+    ):
+        job.enlarged = "on a larger example"
     return job, Plan(runner, slots, batch)
 
 
@@ -130,104 +125,6 @@ def _enlarged(runner: TorchRunner, slots: list[Slot], batch: str | None) -> list
                     "input",
                     f"the model itself runs only at batch 1. At batch 2: {error}",
                     error.source,
-                    "where a shape starts with 1, write x.shape[0]; or export with dynamic=None",
+                    BATCH_OF_ONE,
                 ) from error
     return arrays
-
-
-def _best_attempt(
-    exporters: list[Exporter], job: Job, plan: Plan, destination: Path, tolerance: Tolerance | None
-) -> Export:
-    log = io.StringIO()
-    outcomes: list[Export | ExportError] = []
-    attempts = []
-    for exporter in exporters:
-        log.write(f"===== {exporter.label} =====\n")
-        folder = job.scratch / exporter.name
-        (folder / "work").mkdir(parents=True)
-        try:
-            path = folder / destination.name
-            outcome = _attempt(
-                exporter, replace(job, scratch=folder / "work"), plan, path, tolerance, log
-            )
-        except ExportError as error:
-            log.write(error.log)
-            outcomes.append(error)
-            attempts.append(f"{exporter.label}: failed at {error.stage}")
-            continue
-        log.write(f"{outcome.message}\n")
-        outcomes.append(outcome)
-        attempts.append(
-            f"{exporter.label}: {'failed at verification' if outcome.stage else outcome.status}"
-        )
-        if outcome.status != "failed":
-            break
-    files = [outcome for outcome in outcomes if isinstance(outcome, Export)]
-    best = files[-1] if files else next((error for error in outcomes if error.source), outcomes[0])
-    best.attempts, best.log = attempts, log.getvalue()
-    if isinstance(best, ExportError):
-        raise best
-    if best.status == "failed":
-        best.source = next((outcome.source for outcome in outcomes if outcome.source), None)
-    return best
-
-
-def _attempt(
-    exporter: Exporter,
-    job: Job,
-    plan: Plan,
-    path: Path,
-    tolerance: Tolerance | None,
-    log: io.StringIO,
-) -> Export:
-    progress.step(f"Exporting with {exporter.label}")
-    with captured(log), state_restored(job.runner.model), _without_garbage_collection():
-        capture = exporter.capture(job)
-    progress.step("Storing shapes and saving")
-    with captured(log):
-        bare = finish.write(capture.model, job, path)
-    plan = replace(plan, also_at=capture.doubtful_sizes, stuck={}, refused=[])
-    del capture
-    file = OnnxFile.open(path)
-    comparison = _verify(file, plan, tolerance)
-    failed = comparison.status == "failed"
-    return Export(
-        comparison.status,
-        ("Export failed at the verification stage. " if failed else "") + comparison.message,
-        path,
-        sum(part.stat().st_size for part in path.parent.iterdir() if part.is_file()),
-        len(file.model.graph.node),
-        opsets_of(file.model).get("", 0),
-        exporter.name,
-        file.inputs,
-        file.outputs,
-        comparison,
-        stage="verification" if failed else None,
-        source=comparison.source,
-        notes=[f"No shape is stored for {count(len(bare), 'value')}: it depends on the data."]
-        * bool(bare),
-    )
-
-
-def _verify(file: OnnxFile, plan: Plan, tolerance: Tolerance | None) -> Comparison:
-    progress.step("Loading the file in ONNX Runtime")
-    try:
-        runtime = OrtRunner(file)
-    except RunError as error:
-        message = f"ONNX Runtime can't load the file: {error}"
-        return Comparison(
-            "failed", message, plan.reference.label, "ONNX Runtime", source=error.source
-        )
-    return judge(plan, runtime, tolerance)
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Capture makes millions of small objects, and scanning them takes a fifth of its time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

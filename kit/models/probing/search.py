@@ -60,7 +60,7 @@ class Attempt:
     @property
     def numbers(self) -> list[int]:
         """Those in the error and in the failing operation's shapes."""
-        said = re.findall(r"(?<![\d.])\d{1,12}(?![\d.]\d)", str(self.outcome.error)[:600])
+        said = re.findall(r"(?<![\d.])\d{1,12}(?![\d.]\d)", self.outcome.reason)
         return [*map(int, said), *itertools.chain(*self.outcome.operands)]
 
     def fails_like(self, other: "Attempt") -> bool:
@@ -153,7 +153,7 @@ class Search:
             yield from _recurrent_states(attempt, self.float_type)
         for path, leaf in suspects:
             if attempt.indexed_by_text or _WANTS_DICT.search(message):
-                yield from (replaced(guess, path, form) for form in ({}, [{}]))
+                yield from (replaced(guess, path, {}), replaced(guess, path, [{}]))
             if wanted := re.search(r"not enough values to unpack \(expected (\d+), got 1", message):
                 yield replaced(guess, path, (leaf,) * int(wanted[1]))
             if re.search(r"type|Long|[Ff]loat|[Bb]ool|Double", message):

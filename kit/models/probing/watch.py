@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from kit.core.errors import first_line
@@ -65,10 +66,15 @@ class _Watcher(TorchFunctionMode):
             {t: (frozenset([i]), True) for i, t in enumerate(inputs)}
         )
         self.weights: set[int] = set()
-        self.lines: set[tuple[Any, int]] = set()
+        self.lines: set[object] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, outcome = getattr(func, "__name__", ""), self.outcome
+        name, caller = getattr(func, "__name__", ""), sys._getframe(1)
+        self.note_indices(name, args, kwargs or {})
+        return self.follow(name, func, args, kwargs or {}, (caller.f_code, caller.f_lasti))
+
+    def follow(self, name: str, func: Any, args: Any, kwargs: dict, place: object) -> Any:
+        outcome = self.outcome
         tensors = [tensor for _, tensor in trees.leaves((args, kwargs))]
         origins = [self.origins[tensor] for tensor in tensors if tensor in self.origins]
         behind = frozenset().union(*(inputs for inputs, _ in origins))
@@ -76,15 +82,13 @@ class _Watcher(TorchFunctionMode):
         try:
             if behind and self.batched:
                 _require_batch_axis(name, tensors[0])
-            self._note_indices(name, args, kwargs or {})
-            result = func(*args, **(kwargs or {}))
+            result = func(*args, **kwargs)
         except Exception:
             outcome.operation, outcome.operands = name, [tuple(t.shape) for t in tensors]
             raise
         made = [tensor for _, tensor in trees.leaves(result)]
         if behind and made:
-            caller = sys._getframe(1)
-            self.lines.add((caller.f_code, caller.f_lasti))
+            self.lines.add(place)
             met = [id(tensor) for tensor in tensors if id(tensor) in self.owners]
             self.weights.update(met)
             for index in behind if met else ():
@@ -99,7 +103,7 @@ class _Watcher(TorchFunctionMode):
     def _is_raw(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor) and self.origins.get(value, (None, False))[1]
 
-    def _note_indices(self, name: str, args: tuple, kwargs: dict[str, Any]) -> None:
+    def note_indices(self, name: str, args: tuple, kwargs: dict[str, Any]) -> None:
         if name in ("embedding", "embedding_bag") and len(args) > 1:
             indices, limit = args[0], args[1].shape[0]
         elif name == "one_hot":
@@ -112,6 +116,20 @@ class _Watcher(TorchFunctionMode):
             for index in self.origins[indices][0]:
                 limits = self.outcome.index_limits
                 limits[index] = min(limits.get(index, limit), limit)
+
+
+class _ScriptWatcher(TorchDispatchMode):
+    """TorchScript calls no Python function, and is seen only operator by operator."""
+
+    def __init__(self, watcher: _Watcher) -> None:
+        super().__init__()
+        self.watcher = watcher
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func.overloadpacket.__name__
+        args_by_role = (args[1], args[0]) if name == "embedding" else args
+        self.watcher.note_indices(name, args_by_role, {})
+        return self.watcher.follow(name, func, args, kwargs or {}, len(self.watcher.lines))
 
 
 def _require_batch_axis(operation: str, operand: torch.Tensor) -> None:
@@ -130,8 +148,9 @@ def watch(
     """Run `call`, which passes `inputs` to `model`. With `batched`, unbatched use is a failure."""
     watcher = _Watcher(model, inputs, batched)
     outcome = watcher.outcome
+    is_script = isinstance(model, torch.jit.ScriptModule)
     try:
-        with torch.no_grad(), watcher:
+        with torch.no_grad(), _ScriptWatcher(watcher) if is_script else watcher:
             outcome.result = call()
     except Exception as error:
         outcome.error = error

@@ -1,0 +1,86 @@
+"""Where a model's numbers and sizes escape into Python, which an exporter can't follow."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from kit.core.source import SourceLine, is_model_code, source_of_frame
+from kit.models import trees
+from kit.models.torch_runner import TorchRunner
+
+_READS_VALUES = {"__bool__", "item", "tolist", "__int__", "__float__", "__index__", "numpy"}
+_READS_VALUES |= {"__array__", "is_nonzero", "equal", "allclose", "__contains__"}
+_READS_SHAPE = {"zeros_like", "ones_like", "empty_like", "full_like", "new_zeros", "new_ones"}
+_READS_SHAPE |= {"new_full", "new_empty", "new_tensor"}
+
+
+class WatchedRunner(TorchRunner):
+    """A runner that notes, over all its runs, what the model's Python does with its tensors."""
+
+    def __init__(self, runner: TorchRunner) -> None:
+        vars(self).update(vars(runner))
+        self.readings: dict[SourceLine, set[object]] = {}  # the values that each line has read
+        self.operations: dict[str, SourceLine] = {}  # each operation's first use
+        self.calls: dict[SourceLine, int] = {}  # operations that each line ran, in the last run
+        self.length_readers: dict[int, dict[str, Any]] = {}  # globals of code that calls len()
+        self.inverted: SourceLine | None = None  # a line whose conditions are turned round
+
+    def call(self, tensors: Sequence[torch.Tensor]) -> Any:
+        self.calls = {}
+        with _Watcher(self, tensors):
+            return super().call(tensors)
+
+
+class _Watcher(TorchFunctionMode):
+    def __init__(self, notes: WatchedRunner, inputs: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self.notes = notes
+        self.from_data = WeakIdKeyDictionary(dict.fromkeys(inputs))
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name, notes = getattr(func, "__name__", ""), self.notes
+        frame: Any = sys._getframe(1)
+        if name == "__len__":
+            while frame := frame.f_back:  # len(boxes) may reach the tensor through Boxes.__len__
+                if is_model_code(frame.f_code.co_filename):
+                    notes.length_readers[id(frame.f_globals)] = frame.f_globals
+            return result
+        if not any(tensor in self.from_data for _, tensor in trees.leaves((args, kwargs))):
+            return result
+        made = [tensor for _, tensor in trees.leaves(args[0] if name == "__setitem__" else result)]
+        if name not in _READS_SHAPE:
+            self.from_data.update(dict.fromkeys(made))
+        source = source_of_frame(frame)
+        if source and made:
+            notes.operations.setdefault(name.strip("_"), source)
+            notes.calls[source] = notes.calls.get(source, 0) + 1
+        elif source and name in _READS_VALUES:
+            if source == notes.inverted and isinstance(result, bool):
+                return not result
+            reading = result if isinstance(result, bool) else hash(np.asarray(result).tobytes())
+            notes.readings.setdefault(source, set()).add(reading)
+        return result
+
+
+@contextmanager
+def traceable_len(namespaces: Sequence[dict[str, Any]]) -> Iterator[None]:
+    """Python's `len` turns a dynamic size into a number. This one leaves it dynamic."""
+
+    def length(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value.shape[0]
+        return type(value).__len__(value) if hasattr(type(value), "__len__") else len(value)
+
+    with ExitStack() as undo:
+        for namespace in namespaces:
+            if "len" not in namespace:
+                namespace["len"] = length
+                undo.callback(namespace.pop, "len")
+        yield

@@ -1,0 +1,59 @@
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+import kit
+
+
+@pytest.mark.parametrize(
+    "source", ["torchvision:mobilenet_v3_small", "timm:test_vit", " TorchVision: ResNet18 "]
+)
+def test_untrained_models_respond_to_their_input(source):
+    model = kit.load_model(source)
+    size = 160 if "timm" in source else 224
+    first, second = model(torch.stack([torch.rand(3, size, size), torch.randn(3, size, size)]))
+    assert not model.training
+    assert (first - second).abs().max() > 0.01 * first.abs().max() > 0
+
+
+def test_loading_is_repeatable_and_leaves_the_random_state():
+    state = torch.get_rng_state()
+    first = kit.load_model("gallery:mlp")
+    assert torch.equal(torch.get_rng_state(), state)
+    torch.rand(3)
+    assert torch.equal(first.out.weight, kit.load_model("gallery:mlp").out.weight)
+
+
+def test_constructor_arguments():
+    assert kit.load_model("torchvision:resnet18", num_classes=7).fc.out_features == 7
+
+
+def test_search():
+    assert "torchvision:resnet18" in [entry.source for entry in kit.list_models("ResNet-18")]
+    assert kit.list_models()[0].group == "Gallery"
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("torchvision:resnet81", "resnet18"),
+        ("alexnet", "torchvision:alexnet"),
+        ("gallery:", "gallery:"),
+    ],
+)
+def test_a_wrong_name_gets_a_suggestion(source, words):
+    with pytest.raises(kit.KitError, match=words):
+        kit.load_model(source)
+
+
+def test_a_missing_extra_gives_the_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(kit.KitError, match="pip install timm"):
+        kit.load_model("timm:resnet18")
+
+
+def test_a_class_is_not_a_model():
+    with pytest.raises(kit.KitError, match="instance"):
+        kit.export(nn.Linear)

@@ -1,0 +1,36 @@
+"""Builders and independent judges that several test folders share."""
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import torch
+from torch import nn
+
+
+class Wrapped(nn.Module):
+    """Some layers, and a function of (module, x) that uses them."""
+
+    def __init__(self, run, **layers):
+        super().__init__()
+        self.run = run
+        for name, layer in layers.items():
+            self.add_module(name, layer)
+
+    def forward(self, x):
+        return self.run(self, x)
+
+
+def run_file(path, *tensors):
+    session = ort.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    names = [value.name for value in session.get_inputs()]
+    return session.run(None, dict(zip(names, (np.asarray(t) for t in tensors), strict=True)))
+
+
+def assert_file_gives(path, tensors, *wanted):
+    for got, tensor in zip(run_file(path, *tensors), wanted, strict=True):
+        torch.testing.assert_close(torch.from_numpy(got), tensor, rtol=1e-3, atol=1e-5)
+
+
+def graph_file(path, text, opset=18):
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> {text}'), path)
+    return path
