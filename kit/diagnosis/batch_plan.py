@@ -1,5 +1,6 @@
 """Which axes are the batch, which batch the graph was made for, and where it holds that number."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,12 +13,12 @@ from kit.graph.facts import Fact
 from kit.graph.onnx_file import OnnxFile, Port
 from kit.graph.operators import Operators
 from kit.graph.program import Program
-from kit.graph.propagation import Run, ShapeEngine
+from kit.graph.propagation import Fault, Run, ShapeEngine
 
 Axes = dict[str, int]
 Shapes = Mapping[str, tuple[int | None, ...]]
 _BATCH_NAME = re.compile(r".*batch.*|n|b|bs|bsz", re.IGNORECASE)
-_MAX_BATCHES = 7
+_MAX_BATCHES = 8
 _MAX_LAYOUTS = 12
 
 
@@ -58,25 +59,27 @@ def free_batch_axes(inputs: list[Port]) -> Axes:
     return {name: axis for name, axis, _ in reversed(same)}
 
 
-def layouts(inputs: list[Port]) -> Iterator[Axes]:
+def layouts(inputs: list[Port], is_recurrent: bool = False) -> Iterator[Axes]:
     """The ways in which the inputs may carry a batch, the most usual first."""
     free = free_batch_axes(inputs)
     shapes = {port.name: port.shape for port in inputs if port.shape}
-    named = any(is_batch_name(shapes[name][axis]) for name, axis in free.items())
     if free:
         yield free
-    if named or not shapes:
+    if not shapes or any(is_batch_name(shapes[name][axis]) for name, axis in free.items()):
         return
-    first = max(shapes.values(), key=lambda shape: len(shape) > 1)
-    for size in dict.fromkeys(first[: 2 if len(first) > 2 else 1]):
+    main = max(shapes, key=lambda name: len(shapes[name]) > 1)
+    first = shapes[main]
+    length_first = len(first) > 1 and (is_recurrent or first[0] != 1 == first[1])
+    for place, size in enumerate(first[: 1 + length_first]):
         if isinstance(size, int):
-            choices = [
-                [*(axis for axis, dim in enumerate(shape[:2]) if dim == size), None]
-                for shape in shapes.values()
+            choices: list[list[int | None]] = [
+                [place]
+                if name == main
+                else [*(axis for axis, dim in enumerate(shape[:2]) if dim == size), None]
+                for name, shape in shapes.items()
             ]
             for picked in islice(product(*choices), _MAX_LAYOUTS):
-                if axes := {n: a for n, a in zip(shapes, picked, strict=True) if a is not None}:
-                    yield axes
+                yield {n: a for n, a in zip(shapes, picked, strict=True) if a is not None}
 
 
 def at_batch(shapes: Shapes, axes: Axes, batch: int) -> dict[str, tuple[int | None, ...]]:
@@ -120,7 +123,7 @@ class Planner:
         if declared and is_consistent(self.file, self.run(axes, declared)):
             return self._plan_at(axes, declared)
         plans = []
-        for batch in islice(dict.fromkeys(self._batches(declared)), _MAX_BATCHES):
+        for batch in islice(dict.fromkeys(self._batches(axes, declared)), _MAX_BATCHES):
             plan = self._plan_at(axes, batch)
             if not declared and plan.is_clean and not plan.holds:
                 return plan
@@ -143,16 +146,14 @@ class Planner:
         names = {dim for dim in dims if isinstance(dim, str)}
         return BatchPlan(axes, best_walk(self.operators, program, inputs, batch, names))
 
-    def _batches(self, declared: int | None) -> Iterator[int]:
+    def _batches(self, axes: Axes, declared: int | None) -> Iterator[int]:
         """Those that the graph may have been made for. At 2, no axis of size 1 is mistaken."""
         yield from (declared, 1, 2) if declared else (2, 1)
         leading = [port.shape[0] for port in self.file.outputs if port.shape]
         yield from (size for size in leading if isinstance(size, int) and size > 0)
-        run = self.engine.run(facts_at(self.engine.program, self.shapes))
-        for fault in run.faults[:1]:
-            for fact in fault.inputs:
-                numbers = (fact.value or ())[:2] + (fact.shape or ())[:2]
-                yield from (n for n in numbers if type(n) is int and n > 0)
+        run = self.run(axes, 1)
+        for fault in (run.faults or self.run(axes, PROBE).faults)[:1]:
+            yield from _batches_behind(fault)
         for inner in run.walk():
             for step in inner.program.steps:
                 index = {"Reshape": 1, "Expand": 1, "Slice": 2, "Resize": 3}.get(step.op)
@@ -173,6 +174,18 @@ class Planner:
             not gives_declared(self.file, [value.base.shape for value in outputs]),
             len(plan.holds),
         )
+
+
+def _batches_behind(fault: Fault) -> Iterator[int]:
+    """The batches that would explain a fault, met at batch 1 or at a prime."""
+    first, *others = fault.inputs or [Fact()]
+    for other in others:
+        wanted = math.prod(other.numbers or ()) if fault.step.op == "Reshape" else 0
+        if first.elements and wanted > 0 and wanted % first.elements == 0:
+            yield wanted // first.elements
+    for fact in (*others[::-1], first):
+        numbers = (fact.value or fact.shape or ())[:2]
+        yield from (n for n in numbers if type(n) is int and n > 0)
 
 
 def _shows_batch(plan: BatchPlan) -> bool:

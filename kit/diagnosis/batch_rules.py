@@ -13,7 +13,7 @@ _BROADCASTING = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Min", "Max", "Sum", "Mean", "Where", "PRelu"),
     *("And", "Or", "Xor", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"),
 }
-_RECURRENT = {"RNN", "GRU", "LSTM"}
+RECURRENT = {"RNN", "GRU", "LSTM"}
 _BATCH_FIRST = {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool", "BatchNormalization"}
 _SOFTMAX = {"Softmax", "LogSoftmax", "Hardmax"}
 _AXIS_BY_DEFAULT = {"Gather": 0, "GatherElements": 0, "Split": 0, "ArgMax": 0, "ArgMin": 0}
@@ -64,7 +64,7 @@ def mixes(site: Site) -> bool:
         axis = attributes.get("axis", -1)
         if op in _BATCH_FIRST:
             return value.axis != 0
-        if op in _RECURRENT:
+        if op in RECURRENT:
             return value.axis != (0 if attributes.get("layout") else 1)
         if op == "InstanceNormalization":
             return value.axis > 1
@@ -106,10 +106,10 @@ def _reshape(site: Site) -> list[Move]:
         return []
     homes, moves = _homes(source, shape, batch), []
     kept = site.grown[0] if site.grown and len(site.grown) == 1 else None
-    if kept in homes:
+    if kept is not None and kept in homes:
         merged = shape[kept] != batch
-        swallowed = merged and any(shape[a] == batch and wanted[a] == batch for a in homes)
-        swallowed = swallowed and kept > 0
+        stated = [axis for axis in range(kept) if wanted[axis] in (1, batch)]
+        swallowed = merged and any(math.prod(shape[a + 1 : kept]) == 1 for a in stated)
         firm = not merged or kept == 0
         moves.append(Move(inner=homes[kept], lifted=False, spoils=swallowed, firm=firm))
     elif kept == 0 and source.axis == 0 and source.inner * batch == source.size:
@@ -132,7 +132,7 @@ def _reshape(site: Site) -> list[Move]:
 
 def _flatten(site: Site) -> list[Move]:
     source, axis = site.inputs[0], site.step.attributes.get("axis", 1)
-    if axis == 0 and source.axis == 0 and source.size == site.batch == 1:
+    if axis == 0 and source.axis == 0 and len(source.shape) > 1 and source.size == site.batch:
         reason = "flattens from axis 0, which takes in the batch"
         return [Move(spoils=True), Move(reason, attributes={"axis": 1}, inner=1)]
     shape: Any = site.base and site.base.shape
@@ -252,7 +252,7 @@ def _partners(site: Site, index: int) -> dict[int, int]:
         return {other: axis - ranks[index] + rank for other, rank in ranks.items()}
     if op == "Concat" and axis != site.step.attributes.get("axis", 1) % ranks[index]:
         return dict.fromkeys(ranks, axis)
-    if op in _RECURRENT and index == 0 and not mixes(site):
+    if op in RECURRENT and index == 0 and not mixes(site):
         return {4: 0, 5: axis, 6: axis}
     if op == "Gemm" and index == axis == 0 and ranks.get(2) == 2:
         return {2: 0}

@@ -10,6 +10,7 @@ from kit.core.errors import KitError
 from kit.core.files import unquote
 from kit.core.specs import shape_text
 from kit.diagnosis.batch_plan import Axes, BatchPlan, Planner, layouts
+from kit.diagnosis.batch_rules import RECURRENT
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.propagation import ShapeEngine
 from kit.graph.sizes import furthest_sizes
@@ -86,7 +87,8 @@ def plan_batch(file: OnnxFile, axes: GivenAxes | None = None) -> tuple[BatchPlan
     sizes = furthest_sizes(engine)
     shapes = {n: f.shape for n, f in engine.inputs_at(sizes).items() if f.shape is not None}
     planner, plans = Planner(file, engine, shapes), []
-    for layout in [_checked(file, axes)] if axes else layouts(file.inputs):
+    is_recurrent = any(step.op in RECURRENT for step in engine.program.steps)
+    for layout in [_checked(file, axes)] if axes else layouts(file.inputs, is_recurrent):
         plans.append(planner.plan(layout))
         if plans[-1].is_clean:
             return plans[-1], sizes

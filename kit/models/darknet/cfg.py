@@ -1,0 +1,94 @@
+"""Reading a .cfg file into sections."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kit.core.errors import KitError, did_you_mean
+from kit.core.files import unquote
+
+_MAX_BYTES = 2**22
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII)
+
+
+@dataclass
+class Section:
+    kind: str
+    file: str
+    line: int
+    entries: dict[str, list[tuple[str, int]]] = field(default_factory=dict)  # value and line
+
+    def error(self, problem: str, key: str = "") -> KitError:
+        line = self.entries[key][-1][1] if key in self.entries else self.line
+        return KitError(f"{self.file}, line {line}, [{self.kind}]: {problem}")
+
+    def text(self, key: str, default: str | None = None) -> str:
+        values = list(dict.fromkeys(value for value, _ in self.entries.get(key, ())))
+        if len(values) > 1:  # Darknet takes the first, and OpenCV the last
+            raise self.error(f"{key} is set to both {values[0]} and {values[1]}. Keep one.", key)
+        if not values and default is None:
+            raise self.error(f"{key}= is missing.")
+        return values[0] if values else str(default)
+
+    def floats(self, key: str, default: str | None = None) -> list[float]:
+        text = self.text(key, default)
+        words = [word.strip() for word in text.rstrip(", ").split(",")]
+        if not all(_NUMBER.fullmatch(word) and math.isfinite(float(word)) for word in words):
+            raise self.error(f"{key}={text} is no number, or list of numbers with commas.", key)
+        return [float(word) for word in words]
+
+    def integers(self, key: str, default: str | None = None) -> list[int]:
+        numbers = self.floats(key, default)
+        if not all(number.is_integer() for number in numbers):
+            raise self.error(f"{key}={self.text(key)} takes whole numbers.", key)
+        return [int(number) for number in numbers]
+
+    def number(self, key: str, default: float) -> float:
+        numbers = self.floats(key, str(default))
+        if len(numbers) > 1:
+            raise self.error(f"{key}={self.text(key)} takes one number, such as 1.5.", key)
+        return numbers[0]
+
+    def integer(self, key: str, default: int | None = None, least: int = 1) -> int:
+        numbers = self.integers(key, None if default is None else str(default))
+        if len(numbers) > 1 or not least <= numbers[0] <= 2**16:
+            raise self.error(f"{key}={self.text(key)} takes one number from {least} to 65536.", key)
+        return numbers[0]
+
+    def allow_only(self, keys: Iterable[str]) -> None:
+        """An option that is passed over may be one that changes the numbers."""
+        for key in self.entries:
+            if key not in keys:
+                raise self.error(f"the option {key} isn't supported.{did_you_mean(key, keys)}", key)
+
+
+def read_cfg(path: Path) -> list[Section]:
+    if path.stat().st_size > _MAX_BYTES:
+        raise KitError(f"{path} is too large for a .cfg file. Is it the weights file?")
+    try:
+        return parse_cfg(path.read_text("utf-8-sig", errors="replace"), path.name)
+    except OSError as error:
+        raise KitError(f"Can't read {path}: {error.strerror}.") from error
+
+
+def parse_cfg(text: str, file: str) -> list[Section]:
+    if "\0" in text:
+        raise KitError(f"{file} is no UTF-8 text. If it is a .cfg file, save it as UTF-8.")
+    sections: list[Section] = []
+    for number, raw in enumerate(text.split("\n"), 1):
+        line = " ".join(re.split("[#;]", raw)[0].lower().split())
+        key, equals, value = (part.strip() for part in line.partition("="))
+        if header := re.fullmatch(r"\[ ?(\S+?) ?\]", line):
+            sections.append(Section(header[1], file, number))
+        elif equals and key and sections:
+            sections[-1].entries.setdefault(key, []).append((unquote(value), number))
+        elif line:
+            expected = "a [section] or option=value" if sections else "[net], as a .cfg starts with"
+            raise KitError(f"{file}, line {number}: {raw.strip()[:60]!r} is not {expected}.")
+    if not sections or sections[0].kind not in ("net", "network"):
+        raise KitError(f"{file} doesn't start with a [net] section, as a Darknet .cfg does.")
+    if len(sections) == 1:
+        raise KitError(f"{file} has no layers after [net].")
+    return sections
