@@ -23,6 +23,12 @@ _HOMES = {
     "infer_inputs": "models.inference",
     "list_models": "models.catalog",
     "load_model": "workflows.load",
+    "check": "workflows.check",
+    "fix": "workflows.fix",
+    "trace_shapes": "workflows.trace",
+    "ShapeTrace": "workflows.trace",
+    "Finding": "core.findings",
+    "ShapeExplorer": "widgets.shape_explorer",
     "view": "widgets.viewer",
 }
 __all__ = list(_HOMES)
@@ -30,17 +36,23 @@ __all__ = list(_HOMES)
 if TYPE_CHECKING:
     from kit.core.errors import ExportError as ExportError
     from kit.core.errors import KitError as KitError
+    from kit.core.findings import Finding as Finding
     from kit.models.catalog import list_models as list_models
     from kit.models.inference import infer_inputs as infer_inputs
     from kit.models.inputs import Inputs as Inputs
     from kit.parity.comparison import Comparison as Comparison
     from kit.parity.tolerance import Tolerance as Tolerance
+    from kit.widgets.shape_explorer import ShapeExplorer as ShapeExplorer
     from kit.widgets.viewer import view as view
     from kit.widgets.workbench import Workbench as Workbench
+    from kit.workflows.check import check as check
     from kit.workflows.compare import compare as compare
     from kit.workflows.export import export as export
     from kit.workflows.export_result import Export as Export
+    from kit.workflows.fix import fix as fix
     from kit.workflows.load import load_model as load_model
+    from kit.workflows.trace import ShapeTrace as ShapeTrace
+    from kit.workflows.trace import trace_shapes as trace_shapes
 
 
 def __getattr__(name: str) -> Any:

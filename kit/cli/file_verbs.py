@@ -9,6 +9,25 @@ from kit.render.result import Result
 
 
 def add_to(verbs: Any) -> None:
+    check = add_verb(verbs, "check", "find what is wrong with a file, and its cause", _check)
+    check.add_argument("file")
+    add_inputs(check)
+    check.add_argument("--scan-weights", action="store_true", help="look for NaN in large ones too")
+
+    fix = add_verb(verbs, "fix", "write a repaired copy of a file, and prove it", _fix)
+    fix.add_argument("file")
+    fix.add_argument("-o", "--output", help="the file to write (default: NAME.fixed.onnx)")
+    fix.add_argument(
+        "--batch",
+        type=lambda text: int(text) if text.isdecimal() else text,
+        help="a number, or dynamic",
+    )
+    add_inputs(fix)
+    fix.add_argument("--reference", help="a model or file that the result must equal")
+    add_model_options(fix)
+    fix.add_argument("--opset", type=int)
+    fix.add_argument("--simplify", action="store_true")
+
     compare = add_verb(verbs, "compare", "compare a model or a file with a file", _compare)
     compare.add_argument("reference", help="a model, or an .onnx file")
     compare.add_argument("candidate", help="an .onnx file")
@@ -18,6 +37,22 @@ def add_to(verbs: Any) -> None:
         "--tolerance", nargs=2, type=float, metavar=("RTOL", "ATOL"), help="instead of the type's"
     )
     compare.add_argument("--plot", metavar="PICTURE", help="save the plots, as .png, .svg or .pdf")
+
+
+def _check(options: argparse.Namespace) -> Result:
+    return kit.check(options.file, inputs=inputs_from(options), scan_weights=options.scan_weights)
+
+
+def _fix(options: argparse.Namespace) -> Result:
+    return kit.fix(
+        options.file,
+        options.output,
+        batch=options.batch,
+        inputs=inputs_from(options),
+        reference=options.reference and _reference(options.reference, options),
+        opset=options.opset,
+        simplify=options.simplify,
+    )
 
 
 def _reference(source: str, options: argparse.Namespace) -> Any:

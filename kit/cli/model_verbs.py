@@ -24,10 +24,12 @@ def add_to(verbs: Any) -> None:
     load = add_verb(verbs, "load", "load a model and describe it", _load)
     inputs = add_verb(verbs, "inputs", "find the input that a model wants", _inputs)
     export = add_verb(verbs, "export", "export a model and verify the file", _export)
-    for parser in (load, inputs, export):
+    shapes = add_verb(verbs, "shapes", "show each layer's shape at a size of input", _shapes)
+    for parser in (load, inputs, shapes, export):
         parser.add_argument("model", help=MODEL_HELP)
         add_model_options(parser)
 
+    add_inputs(shapes)
     add_inputs(export)
     export.add_argument("-o", "--output", help="the file to write")
     export.add_argument(
@@ -56,6 +58,10 @@ def _load(options: argparse.Namespace) -> Result:
 
 def _inputs(options: argparse.Namespace) -> Result:
     return kit.infer_inputs(model_from(options.model, options))
+
+
+def _shapes(options: argparse.Namespace) -> Result:
+    return kit.trace_shapes(model_from(options.model, options), inputs_from(options))
 
 
 def _export(options: argparse.Namespace) -> Result:

@@ -11,7 +11,9 @@ from kit.core.errors import KitError
 from kit.render.blocks import Block, Fields
 from kit.render.result import Result
 
-MODEL_HELP = "gallery:NAME, torchvision:NAME, timm:NAME or hf:NAME"
+MODEL_HELP = (
+    "gallery:, torchvision:, timm: or hf: and a name; file.py:Name; or a saved model or cfg"
+)
 
 
 @dataclass(repr=False, eq=False)
@@ -56,6 +58,10 @@ def inputs_from(options: argparse.Namespace) -> list[str] | None:
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--weights", metavar="FILE", help="a checkpoint for the model")
+    parser.add_argument("--prefix", help="which of the checkpoint's sets of weights")
+    parser.add_argument("--trust", action="store_true", help="let a pickle run its code")
+    parser.add_argument("--repository", metavar="DIR", help="the code that a pickle needs")
     parser.add_argument("--pretrained", action="store_true", help="download trained weights")
     parser.add_argument(
         "--arg", action="append", metavar="NAME=VALUE", help="an argument for the constructor"
@@ -72,4 +78,5 @@ def model_from(source: str, options: argparse.Namespace) -> Any:
             arguments[name] = ast.literal_eval(text)
         except (ValueError, SyntaxError):
             arguments[name] = text
-    return kit.load_model(source, pretrained=options.pretrained, **arguments)
+    shared = ("weights", "prefix", "trust", "repository", "pretrained")
+    return kit.load_model(source, **{name: getattr(options, name) for name in shared} | arguments)

@@ -10,6 +10,15 @@ from kit.core.errors import KitError
 
 PathLike = str | os.PathLike[str]
 _QUOTES = ('""', "''", "“”", "‘’")
+ZIP = "a zip archive, such as a PyTorch checkpoint. Unpack it, or export it first"
+PICKLE = "a Python pickle, such as a PyTorch checkpoint. Export it first"
+_LOOKALIKES = {
+    b"version https://git-lfs": "a Git LFS pointer. Fetch the model with: git lfs pull",
+    b"<": "a web page. Download the raw file, not the page that shows it",
+    b"PK\x03\x04": ZIP,
+    b"\x80": PICKLE,
+    b"\x1f\x8b": "a gzip archive. Unpack it first",
+}
 
 
 def unquote(text: str) -> str:
@@ -31,6 +40,18 @@ def existing_file(path: PathLike) -> Path:
         where = "" if found.is_absolute() else f" in {Path.cwd()}"
         raise KitError(f"There is no file {found}{where}.")
     return found
+
+
+def lookalike(path: Path) -> str | None:
+    """What a file is, if it is one of the things that people mistake for a model."""
+    with path.open("rb") as file:
+        head = file.read(200)
+    start = head.lstrip(b"\xef\xbb\xbf \r\n\t")
+    return (
+        next((what for k, what in _LOOKALIKES.items() if start.startswith(k)), None)
+        if head
+        else "empty"
+    )
 
 
 @contextmanager

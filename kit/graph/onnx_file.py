@@ -13,19 +13,12 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
 from kit.core.errors import KitError
-from kit.core.files import existing_file
+from kit.core.files import existing_file, lookalike
 from kit.core.specs import shape_text
 from kit.graph.skim import LARGE_BYTES, point_to, skim
 from kit.graph.walk import Dims, all_tensors, dims_of, dtype_name, fed_inputs
 
 SINGLE_FILE_LIMIT = 2**31 - 1  # protobuf's
-_LOOKALIKES = {
-    b"version https://git-lfs": "a Git LFS pointer. Fetch the model with: git lfs pull",
-    b"<": "a web page. Download the raw file, not the page that shows it",
-    b"PK\x03\x04": "a zip archive or a PyTorch checkpoint. Unpack it, or export it first",
-    b"\x80": "a Python pickle, such as a PyTorch checkpoint. Export it first",
-    b"\x1f\x8b": "a gzip archive. Unpack it first",
-}
 
 
 @dataclass(frozen=True)
@@ -99,7 +92,7 @@ class OnnxFile:
         if not all(number.isdecimal() for number in numbers):
             raise KitError(f"The place of {tensor.name!r} in {location} is not a number.")
         offset = int(numbers[0])
-        length = int(numbers[1]) or max(size - offset, _expected_bytes(tensor))
+        length = int(numbers[1]) or max(size - offset, expected_bytes(tensor))
         if offset + length > size:
             raise KitError(
                 f"{location} is cut short: it has {size:,} bytes, and {tensor.name!r} ends at "
@@ -155,20 +148,16 @@ def _embed(tensor: TensorProto, data: bytes) -> None:
     tensor.ClearField("data_location")
 
 
-def _expected_bytes(tensor: TensorProto) -> int:
+def expected_bytes(tensor: TensorProto) -> int:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
     packed = dtype.name[-1] in "24" and dtype.itemsize == 1
     return 0 if packed else int(np.prod(tensor.dims)) * dtype.itemsize
 
 
 def _not_onnx(path: Path, cut_short: bool) -> KitError:
+    if what := lookalike(path):
+        return KitError(f"{path} is no ONNX model: it is {what}.")
     with path.open("rb") as file:
-        head = file.read(200)
-    if not head:
-        return KitError(f"{path} is empty.")
-    for start, what in _LOOKALIKES.items():
-        if head.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(start):
-            return KitError(f"{path} is no ONNX model: it is {what}.")
-    if cut_short and head.startswith(b"\x08"):
-        return KitError(f"{path} starts like an ONNX model and is cut short. Copy it again.")
+        if cut_short and file.read(1) == b"\x08":
+            return KitError(f"{path} starts like an ONNX model and is cut short. Copy it again.")
     return KitError(f"{path} is no ONNX model.")

@@ -18,6 +18,7 @@ from kit.models.inference import find_inputs
 from kit.models.inputs import Inputs, TensorInfo, dtype_name, make_tensor
 from kit.models.probing.watch import Outcome, watch
 from kit.models.torch_runner import TorchRunner, to_array
+from kit.models.tracing import Tracer
 from kit.parity.data import Slot
 
 _EXPLAIN_TIME = 15.0
@@ -42,12 +43,19 @@ class Example:
 
 def example_for(model: nn.Module, given: Any) -> Example:
     """Raises KitError, saying what the model wants, if it refuses what was given."""
-    if given is None:
-        return Example(_started(model, find_inputs(model)), {})
-    if isinstance(given, Inputs) or _holds_tensors(given):
-        return Example(_started(model, _from_objects(model, given)), {})
+    if given is None or isinstance(given, Inputs) or _holds_tensors(given):
+        return Example(_started(model, form_of(model, given)), {})
     inputs, named_axes = _from_specs(model, parse_specs(given))
     return Example(_started(model, inputs), named_axes)
+
+
+def form_of(model: nn.Module, given: Any) -> Inputs:
+    """The arguments that `given` describes, which the model may yet refuse."""
+    if given is None:
+        return find_inputs(model)
+    if isinstance(given, Inputs) or _holds_tensors(given):
+        return _from_objects(model, given)
+    return _from_specs(model, parse_specs(given))[0]
 
 
 def _holds_tensors(given: Any) -> bool:
@@ -79,7 +87,7 @@ def _from_specs(model: nn.Module, specs: list[InputSpec]) -> tuple[Inputs, Named
     filled = None
     with suppress(KitError):
         filled = _filled(model, plain, specs)
-    if filled and settled and _watched(model, filled[0]).ok:
+    if filled and settled and not Tracer(model, filled[0]).trace(filled[0].shapes).failure:
         return filled
     try:
         found = find_inputs(model)
@@ -112,25 +120,21 @@ def _filled(model: nn.Module, form: Inputs, specs: list[InputSpec]) -> tuple[Inp
     if len(specs) == len(infos) == 1:  # a name that the model doesn't know is the name wanted
         infos[0].name = specs[0].name or infos[0].name
     matched = match_names(specs, [info.name for info in infos], type(model).__name__)
-    tensors = [_tensor(matched[i.name], i) if i.name in matched else None for i in infos]
-    lead = next(index for index, tensor in enumerate(tensors) if tensor is not None)
-    for index, info in enumerate(infos):
-        if tensors[index] is None:  # an input that was left out follows the sizes given
-            new, old = tensors[lead].shape, form.tensors[lead].shape  # type: ignore[union-attr]
-            same = info.shape == old
-            shape = (
-                new
-                if same
-                else (*new[:1], *info.shape[1:])
-                if info.shape[:1] == old[:1]
-                else info.shape
-            )
-            tensors[index] = make_tensor(shape, info.dtype, info.index_limit)
-    ready = [tensor.to(device_of(model)) for tensor in tensors if tensor is not None]
+    given = {i.name: _tensor(matched[i.name], i) for i in infos if i.name in matched}
+    named_axes = {name: spec.axes for name, spec in matched.items()}
+    lead = next(info for info in infos if info.name in given)
+    new = tuple(given[lead.name].shape)
+    for info in infos:
+        if info.name not in given:  # an input that was left out follows the first that was given
+            shared = len(new) if info.shape == lead.shape else int(info.shape[:1] == lead.shape[:1])
+            shape = new[:shared] + info.shape[shared:]
+            given[info.name] = make_tensor(shape, info.dtype, info.index_limit)
+            named_axes[info.name] = {a: n for a, n in named_axes[lead.name].items() if a < shared}
+    ready = [given[info.name].to(device_of(model)) for info in infos]
     for info, tensor in zip(infos, ready, strict=True):
         info.shape, info.dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
     args, kwargs = form.arguments_with(ready)
-    return Inputs(args, kwargs, infos), {name: s.axes for name, s in matched.items() if s.axes}
+    return Inputs(args, kwargs, infos), named_axes
 
 
 def _tensor(spec: InputSpec, info: TensorInfo) -> torch.Tensor:

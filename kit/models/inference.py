@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from torch import nn
+from torch.fx import GraphModule
 
 from kit.core import progress
 from kit.core.errors import KitError
@@ -44,6 +45,11 @@ def infer_inputs(model: Any, *, time_limit: float = TIME_LIMIT) -> Inputs:
 def find_inputs(model: nn.Module, time_limit: float = TIME_LIMIT) -> Inputs:
     """Working arguments for a borrowed model, without the study of their axes."""
     progress.step("Finding the model's input")
+    stored = getattr(model, "example_inputs", None)  # an exported program's
+    if isinstance(model, GraphModule) and stored:
+        inputs = Inputs.of(model, *stored)
+        inputs.call = inputs.as_python()
+        return inputs
     with captured(io.StringIO()):
         search = Search(model, time.monotonic() + time_limit)
         best = search.run()

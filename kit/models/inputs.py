@@ -58,6 +58,10 @@ class Inputs(Result):
     def values(self) -> list[torch.Tensor]:
         return [tensor for _, tensor in trees.leaves((self.args, self.kwargs))]
 
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(info.shape for info in self.tensors)
+
     def arguments_with(self, tensors: Sequence[torch.Tensor]) -> tuple[tuple, dict[str, Any]]:
         """The same structure around other tensors."""
         supply = iter(tensors)

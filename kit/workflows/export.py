@@ -19,6 +19,7 @@ from kit.models.borrowing import borrowed, unwrap
 from kit.models.dynamic import dynamic_axes
 from kit.models.example import example_for
 from kit.models.torch_runner import TorchRunner
+from kit.models.untrained import is_untrained
 from kit.parity.data import Slot
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials import Plan
@@ -58,6 +59,8 @@ def export(
                 final = _failed(destination) if result.status == "failed" else destination
                 publish(result.path, final)
     result.path = final
+    if is_untrained(module):
+        result.notes.append("No trained weights were loaded, so this file's answers mean nothing.")
     return result
 
 

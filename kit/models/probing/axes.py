@@ -1,6 +1,7 @@
 """Which sizes each axis of a working input may take, and why."""
 
 import math
+import textwrap
 import time
 from collections.abc import Callable
 from functools import cache
@@ -88,7 +89,7 @@ class _Refusal(Exception):
 
     def __init__(self, outcome: Outcome) -> None:
         place = f" at {outcome.source}" if outcome.source else ""
-        super().__init__(f"{outcome.reason.partition(': ')[2][:110]}{place}")
+        super().__init__(textwrap.shorten(outcome.reason.partition(": ")[2], 130) + place)
 
 
 def _describe(name: str, size: int, resized: Callable[[int], Outcome], elements: int) -> Axis:

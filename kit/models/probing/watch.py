@@ -65,6 +65,7 @@ class _Watcher(TorchFunctionMode):
         self.origins = WeakIdKeyDictionary(
             {t: (frozenset([i]), True) for i, t in enumerate(inputs)}
         )
+        self.raised: Exception | None = None
         self.weights: set[int] = set()
         self.lines: set[object] = set()
 
@@ -83,7 +84,8 @@ class _Watcher(TorchFunctionMode):
             if behind and self.batched:
                 _require_batch_axis(name, tensors[0])
             result = func(*args, **kwargs)
-        except Exception:
+        except Exception as error:
+            self.raised = error
             outcome.operation, outcome.operands = name, [tuple(t.shape) for t in tensors]
             raise
         made = [tensor for _, tensor in trees.leaves(result)]
@@ -127,6 +129,9 @@ class _ScriptWatcher(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.overloadpacket.__name__
+        if self.watcher.batched and name == "unsqueeze" and args[1] == 0 and not self.watcher.lines:
+            self.watcher.raised = WrongRank("a layer added the batch axis itself")
+            raise self.watcher.raised
         args_by_role = (args[1], args[0]) if name == "embedding" else args
         self.watcher.note_indices(name, args_by_role, {})
         return self.watcher.follow(name, func, args, kwargs or {}, len(self.watcher.lines))
@@ -153,6 +158,6 @@ def watch(
         with torch.no_grad(), _ScriptWatcher(watcher) if is_script else watcher:
             outcome.result = call()
     except Exception as error:
-        outcome.error = error
+        outcome.error = (is_script and watcher.raised) or error  # TorchScript drops the message
     outcome.weights_met, outcome.lines_reached = len(watcher.weights), len(watcher.lines)
     return outcome

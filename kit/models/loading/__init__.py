@@ -1,0 +1,1 @@
+"""Models and weights from the files that people have."""

@@ -1,0 +1,104 @@
+"""Models from `file.py:Name` and `package.module:Name`."""
+
+import ast
+import importlib
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from torch import nn
+
+from kit.core.errors import KitError, did_you_mean, first_line
+from kit.core.files import existing_file
+from kit.core.source import source_of_error
+
+_FILE = re.compile(r"(.+?\.py[\"']?)(?:\s*::?\s*([\w.]+)\s*(\(.*\))?)?", re.DOTALL)
+_MODULE = re.compile(r"([^\W\d][\w.]*)\s*:\s*([^\W\d][\w.]*)\s*(\(.*\))?", re.DOTALL)
+
+
+def names_code(source: str) -> bool:
+    return bool(_FILE.fullmatch(source) or _MODULE.fullmatch(source))
+
+
+@contextmanager
+def importable(folders: Sequence[Path]) -> Iterator[None]:
+    before = list(sys.path)
+    sys.path[:0] = map(str, folders)
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+
+
+def from_code(source: str, arguments: dict[str, Any]) -> nn.Module:
+    """`Name` is a class, a function or a model, and may carry literal arguments: `Net(3)`."""
+    in_file = _FILE.fullmatch(source)
+    place, name, call = (in_file or _MODULE.fullmatch(source)).groups()  # type: ignore[union-attr]
+    path = existing_file(place).resolve() if in_file else None
+    args, kwargs = _literal_arguments(call or "()")
+    try:
+        with importable([path.parent, Path.cwd()] if path else [Path.cwd()]):
+            module = _run_file(path) if path else importlib.import_module(place)
+            maker = _find(module, name, place)
+            model = maker if isinstance(maker, nn.Module) else maker(*args, **kwargs | arguments)
+    except KitError:
+        raise
+    except (Exception, SystemExit) as error:
+        lines = [f"Can't build {source}: {type(error).__name__}: {first_line(error)}"]
+        if line := source_of_error(error):
+            lines.append(f"  at  {line}")
+        if isinstance(error, TypeError) and "argument" in str(error):
+            lines.append(f'Give constructor arguments like this: "{place}:{name}(classes=10)".')
+        raise KitError("\n".join(lines)) from error
+    if not isinstance(model, nn.Module):
+        raise KitError(f"{source} gives a {type(model).__name__}, not a torch.nn.Module.")
+    return model
+
+
+def _literal_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
+    try:
+        call: Any = ast.parse(f"f{text}", mode="eval").body
+        keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+        return [ast.literal_eval(argument) for argument in call.args], keywords
+    except (SyntaxError, ValueError, AttributeError) as error:
+        raise KitError(f"The arguments {text} must be plain numbers, text or lists.") from error
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Run the file afresh, so that edits show, and inside its package if it has one."""
+    packages, root = [], path.parent
+    while (root / "__init__.py").exists() and root != root.parent:
+        packages.insert(0, root.name)
+        root = root.parent
+    module = ModuleType(f"_kit_loaded_{path.stem}")
+    module.__file__, module.__package__ = str(path), ".".join(packages)
+    sys.modules[module.__name__] = module
+    with importable([root]):
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def _find(module: ModuleType, name: str | None, place: str) -> Any:
+    own = [
+        key
+        for key, value in vars(module).items()
+        if isinstance(value, type)
+        and issubclass(value, nn.Module)
+        and value.__module__ == module.__name__
+    ]
+    if name is None and len(own) != 1:
+        raise KitError(f"Say which model: {place}:Name. It defines: {', '.join(own) or 'none'}.")
+    try:
+        return reduce(getattr, (name or own[0]).split("."), module)
+    except AttributeError:
+        hint = (
+            did_you_mean(name or "", vars(module))
+            or f" It defines: {', '.join(own) or 'no model'}."
+        )
+        raise KitError(f"{place} has no {name!r}.{hint}") from None

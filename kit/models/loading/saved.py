@@ -1,0 +1,119 @@
+"""Reading what PyTorch saves: checkpoints, whole models, TorchScript, .pt2 and safetensors."""
+
+import argparse
+import io
+import os
+import pickle
+import zipfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+from kit.core.errors import KitError, first_line
+from kit.core.files import PICKLE, ZIP, lookalike
+from kit.core.quiet import captured
+from kit.models.loading.code import importable
+
+# Training scripts store these beside the weights, and none of them runs code.
+_PLAIN_DATA: list[Any] = [argparse.Namespace, np.dtype, np.float64(0).__reduce__()[0]]
+_PLAIN_DATA += [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
+_FORCE_SAFE = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
+
+
+def read_saved(path: Path, trust: bool, repository: Path | None) -> Any:
+    """Whatever the file holds, on the CPU."""
+    if path.suffix.lower() == ".onnx":
+        raise KitError(f"{path.name} is already ONNX. Open it with kit.check or kit.view.")
+    try:
+        with captured(io.StringIO()):
+            return _read(path, trust, repository)
+    except Exception as error:
+        if (what := lookalike(path)) not in (None, ZIP, PICKLE):
+            raise KitError(f"{path} is no PyTorch file: it is {what}.") from error
+        if isinstance(error, KitError):
+            raise
+        raise KitError(
+            f"Can't read {path} as a PyTorch file. It may be damaged or cut short: {first_line(error)}"
+        ) from error
+
+
+def _read(path: Path, trust: bool, repository: Path | None) -> Any:
+    if path.suffix.lower() == ".safetensors":
+        return load_file(path)
+    members = []
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            members = [name.rpartition("/")[2] for name in archive.namelist()]
+    if "constants.pkl" in members:
+        return torch.jit.load(path, map_location="cpu")
+    if "archive_format" in members or "serialized_exported_program.json" in members:
+        return _exported_program(path, members, trust)
+    try:
+        with torch.serialization.safe_globals(_PLAIN_DATA):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        if lookalike(path) not in (ZIP, PICKLE):
+            raise KitError(f"{path} is no PyTorch file.") from None
+        if not trust:
+            raise _needs_trust(path) from None
+    return _unpickle(path, repository)
+
+
+def _needs_trust(path: Path) -> KitError:
+    return KitError(
+        f"{path.name} holds pickled Python objects, and opening it runs whatever code they name. "
+        "If you trust where it came from, pass trust=True (on the command line: --trust)."
+    )
+
+
+def _exported_program(path: Path, members: list[str], trust: bool) -> torch.nn.Module:
+    if not trust and any(name.startswith(("custom_obj", "opaque_obj")) for name in members):
+        raise _needs_trust(path)
+    with ExitStack() as undo, path.open("rb") as file:
+        if not trust and _FORCE_SAFE not in os.environ:  # it would fall back to a full unpickling
+            os.environ[_FORCE_SAFE] = "1"
+            undo.callback(os.environ.pop, _FORCE_SAFE)
+        try:
+            program = torch.export.load(file)
+        except Exception:
+            if not trust:
+                raise _needs_trust(path) from None
+            raise
+    module = program.module()
+    module.example_inputs = program.example_inputs
+    return module
+
+
+def _unpickle(path: Path, repository: Path | None) -> Any:
+    """A pickled model names its classes. Look for them where training runs leave their weights."""
+    folders = [repository] if repository else []
+    while True:
+        try:
+            with importable(folders):
+                return torch.load(path, map_location="cpu", weights_only=False)
+        except ModuleNotFoundError as error:
+            parts = (error.name or "").split(".")
+            nearby = [Path.cwd(), *path.resolve().parents[:5]]
+            homes = [
+                f
+                for f in nearby
+                if f.joinpath(*parts).is_dir()
+                or f.joinpath(*parts[:-1], f"{parts[-1]}.py").exists()
+            ]
+            home = next((folder for folder in homes if folder not in folders), None)
+            if home is None:
+                raise KitError(
+                    f"{path.name} needs the Python module {error.name!r}, from the code that "
+                    "saved it (for YOLOv5 or v7, the cloned repository). Pass repository=FOLDER "
+                    "(--repository), or install that module if it is a package."
+                ) from error
+            folders.append(home)
+        except AttributeError as error:
+            raise KitError(
+                f"{path.name} needs a class that isn't defined here: {first_line(error)}. Define or "
+                "import it first, or use the version of the code that saved the file."
+            ) from error
