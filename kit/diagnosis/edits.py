@@ -29,6 +29,15 @@ def set_constant(node: str, index: int, array: np.ndarray) -> Edit:
     return {"kind": "set_constant", "node": node, "index": index} | numbers
 
 
+def set_input(node: str, index: int, name: str) -> Edit:
+    """Make a node read another value. An empty name leaves an optional input out."""
+    return {"kind": "set_input", "node": node, "index": index, "name": name}
+
+
+def transpose_input(node: str, index: int, perm: Sequence[int]) -> Edit:
+    return {"kind": "transpose_input", "node": node, "index": index, "perm": list(perm)}
+
+
 def cast_input(node: str, index: int, dtype: int) -> Edit:
     return {"kind": "cast_input", "node": node, "index": index, "dtype": dtype}
 
@@ -71,6 +80,10 @@ def rename_duplicates() -> Edit:
 def refresh_shapes() -> Edit:
     """Drop the stored shapes, and store those that the graph gives."""
     return {"kind": "refresh_shapes"}
+
+
+def store_missing_shapes() -> Edit:
+    return {"kind": "store_missing_shapes"}
 
 
 def apply(file: OnnxFile, repair: Repair) -> None:
@@ -143,7 +156,7 @@ def _feed(file: OnnxFile, name: str, index: int, array: np.ndarray) -> None:
 
 
 def _cast_input(file: OnnxFile, node: str, index: int, dtype: int) -> None:
-    graph, position, found = _find(file, node)
+    graph, _, found = _find(file, node)
     old = found.input[index]
     tensors = [tensor for tensor in getattr(graph, "initializer", ()) if tensor.name == old]
     makers = [other for other in graph.node if other.op_type == "Constant" and old in other.output]
@@ -151,9 +164,27 @@ def _cast_input(file: OnnxFile, node: str, index: int, dtype: int) -> None:
     if tensors:
         converted = file.array(tensors[0]).astype(helper.tensor_dtype_to_np_dtype(dtype))
         _feed(file, node, index, converted)
-        return
-    found.input[index] = new = unused_name(f"{old}_cast", _names_taken(file))
-    graph.node.insert(position, helper.make_node("Cast", [old], [new], new, to=dtype))
+    else:
+        _insert_before(file, node, index, "Cast", to=dtype)
+
+
+def _transpose_input(file: OnnxFile, node: str, index: int, perm: list[int]) -> None:
+    _insert_before(file, node, index, "Transpose", perm=perm)
+
+
+def _insert_before(file: OnnxFile, node: str, index: int, op: str, **attributes: Any) -> None:
+    graph, position, found = _find(file, node)
+    old = found.input[index]
+    found.input[index] = new = unused_name(f"{old}_{op.lower()}", _names_taken(file))
+    graph.node.insert(position, helper.make_node(op, [old], [new], new, **attributes))
+
+
+def _set_input(file: OnnxFile, node: str, index: int, name: str) -> None:
+    inputs = _find(file, node)[2].input
+    old, inputs[index] = inputs[index], name
+    while inputs and not inputs[-1]:
+        del inputs[-1]
+    _drop_if_unused(file, old)
 
 
 def _cast_output(file: OnnxFile, node: str, index: int, dtype: int) -> None:
@@ -250,9 +281,11 @@ def _refresh_shapes(file: OnnxFile) -> None:
     store_shapes(file, refresh=True)
 
 
-_APPLY: dict[str, Callable[..., None]] = {
+_APPLY: dict[str, Callable[..., object]] = {
     "set_attribute": _set_attribute,
     "set_constant": _set_constant,
+    "set_input": _set_input,
+    "transpose_input": _transpose_input,
     "cast_input": _cast_input,
     "cast_output": _cast_output,
     "declare": _declare,
@@ -263,4 +296,5 @@ _APPLY: dict[str, Callable[..., None]] = {
     "sort_nodes": _sort_nodes,
     "rename_duplicates": _rename_duplicates,
     "refresh_shapes": _refresh_shapes,
+    "store_missing_shapes": store_shapes,
 }

@@ -1,32 +1,219 @@
-"""Running every rule on a file."""
+"""Running every rule on a file.
 
+The rules work on a copy, which takes the best repair of each fault as it is found. So one fault
+gives one error, and the faults behind it show in the same run.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from kit.core.findings import Finding
-from kit.diagnosis.report import Report
+from kit.diagnosis import edits, structure
+from kit.diagnosis.batch import batch_findings
+from kit.diagnosis.batch_plan import Planner, layouts
+from kit.diagnosis.constants import constant_findings, training_findings
+from kit.diagnosis.dynamic_axes import survey_axes
+from kit.diagnosis.evidence import stale_values
+from kit.diagnosis.given_inputs import Given, read_given
+from kit.diagnosis.report import NodeShapes, NotChecked, Report
+from kit.diagnosis.runtime_limits import kernel_findings, version_findings
+from kit.diagnosis.shape_faults import shape_findings
+from kit.diagnosis.stated_shapes import missing_findings, stale_findings
+from kit.diagnosis.subject import Subject
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.propagation import ShapeEngine
 from kit.graph.sizes import furthest_sizes
-from kit.graph.walk import opsets_of
+from kit.graph.walk import all_nodes, name_nodes, opsets_of
+from kit.render.blocks import count
+from kit.render.result import Status
+
+# Faults that the shape engine can't work past, so their repairs are applied first.
+FILE_RULES: tuple[Callable[[OnnxFile], list[Finding]], ...] = (
+    structure.undefined_values,
+    structure.unsorted_nodes,
+    version_findings,
+)
+# These see the graph after its shape faults are repaired.
+NODE_RULES: tuple[Callable[[Subject], list[Finding]], ...] = (
+    kernel_findings,
+    training_findings,
+)
+_SEVERITIES = ("error", "warning", "info")
+_TINY = 8  # at sizes below this, branches that differ may meet by broadcasting
+
+
+@dataclass
+class _Shapes:
+    """What the rules about shapes found."""
+
+    asked: Subject  # the file as it is, at the sizes to show
+    mended: Subject
+    findings: list[Finding] = field(default_factory=list)
+    tried: list[dict[str, int]] = field(default_factory=list)
 
 
 def examine(file: OnnxFile, inputs: Any = None, *, scan_weights: bool = False) -> Report:
-    engine = ShapeEngine(file)
-    run = engine.run(engine.inputs_at(furthest_sizes(engine)))
-    findings = [
-        Finding("shape-misfit", "error", f.step.name, f.step.name, f.message) for f in run.faults
-    ]
-    model = file.model
+    work = file.copy()
+    name_nodes(work.model)
+    order = {node.name: index for index, node in enumerate(all_nodes(work.model))}
+    findings = _mending(work, structure.duplicate_names(work, file.model))
+    for rule in FILE_RULES:
+        findings += _mending(work, rule(work))
+    if not any(finding.code == "undefined-value" for finding in findings):
+        findings += structure.unused_nodes(work)
+    about_constants, not_checked = constant_findings(work, scan_weights)
+    engine = ShapeEngine(work)
+    given = read_given(work, engine, inputs)
+    shapes = _check_shapes(work, engine, given)
+    findings += [*about_constants, *given.findings, *shapes.findings]
+    findings += [finding for rule in NODE_RULES for finding in rule(shapes.mended)]
+    findings += missing_findings(shapes.asked)
+    findings.sort(key=lambda f: (_SEVERITIES.index(f.severity), order.get(f.node, -1)))
+    unchecked, checked = _coverage(shapes.mended)
+    status: Status = "passed" if checked else "inconclusive"
     return Report(
-        "failed" if findings else "passed",
+        "failed" if any(finding.severity == "error" for finding in findings) else status,
         file.path,
         findings,
         file.inputs,
         file.outputs,
-        opsets_of(model),
-        model.ir_version,
-        {},
-        [],
-        [],
-        [],
+        opsets_of(file.model),
+        file.model.ir_version,
+        shapes.asked.input_shapes,
+        shapes.tried,
+        _nodes(shapes.asked),
+        unchecked + not_checked,
     )
+
+
+def _mending(work: OnnxFile, findings: list[Finding]) -> list[Finding]:
+    for finding in findings:
+        if finding.repairs:
+            edits.apply(work, finding.repairs[0])
+    return findings
+
+
+def _check_shapes(file: OnnxFile, engine: ShapeEngine, given: Given) -> _Shapes:
+    subject = Subject(file, engine, furthest_sizes(engine, given.sizes), given.shapes)
+    result = _Shapes(subject.at(given.sizes), subject)
+    batch_axes = {n for n, places in engine.axes.items() if _batch_places(file) & {*places}}
+    lengths = [name for name in engine.axes if name not in batch_axes]
+    wanted = {name: given.sizes[name] for name in lengths if name in given.sizes}
+    stale = {value.name for value in stale_values(result.asked.run)}
+    if subject.run.faults or _fits_by_luck(subject, lengths):
+        # No size helps, so the fault is explained at the user's sizes, or at ordinary ones.
+        plain = {
+            name: 64
+            for name in lengths
+            if subject.sizes[name] < _TINY
+            and subject.at({name: 64}).run.faults[:1]
+            and _is_spatial(subject, name)
+        }
+        subject = subject.at(plain | wanted)
+
+    batch, subject = _check_batch(
+        subject, {n: given.sizes[n] for n in batch_axes if n in given.sizes}
+    )
+    faults, subject = shape_findings(subject)
+    if faults and not batch:
+        batch, subject = _check_batch(subject, {})
+    result.findings = batch + faults
+    if engine.axes and not subject.run.faults:
+        free = [
+            n
+            for n in lengths
+            if not any(i in subject.shapes for i, _ in subject.engine.axes.get(n, [("", 0)]))
+            and n in subject.engine.axes
+        ]
+        survey = survey_axes(subject, free, {name: wanted[name] for name in free if name in wanted})
+        result.findings += survey.findings
+        result.tried = [] if batch or faults else survey.tried
+    # Stated shapes that a wrong batch or input explains are part of that fault.
+    causes = {finding.cause for finding in result.findings if finding.severity == "error"}
+    if not batch and causes.isdisjoint(subject.inputs) and not (causes and subject.run.faults):
+        at = subject if subject.at(given.sizes).run.faults else subject.at(given.sizes)
+        result.findings += stale_findings(at, stale, bool(given.sizes))
+    result.mended = subject
+    return result
+
+
+def _batch_places(file: OnnxFile) -> set[tuple[str, int]]:
+    return set(next(layouts(file.inputs), {}).items())
+
+
+def _is_spatial(subject: Subject, axis: str) -> bool:
+    return any(position > 1 for _, position in subject.engine.axes[axis])
+
+
+def _fits_by_luck(subject: Subject, lengths: list[str]) -> bool:
+    tiny = [name for name in lengths if subject.sizes[name] < _TINY and _is_spatial(subject, name)]
+    if not tiny:
+        return False
+    faults = subject.at(dict.fromkeys(tiny, 64)).run.faults
+    return any(
+        not any(subject.flow.is_constant(f.step, i) for i in range(len(f.inputs)))
+        for f in faults[:1]
+        if f.step in subject.flow.home and len(f.inputs[0].shape or ()) > 3
+    )
+
+
+def _check_batch(subject: Subject, wanted: dict[str, int]) -> tuple[list[Finding], Subject]:
+    """After a finding, the other rules go on at the batch that the graph was made for."""
+    asked = subject.at(wanted)
+    findings = batch_findings(asked.file, asked.engine, asked.input_shapes)
+    if not findings:
+        return [], asked
+    axes, shapes = next(layouts(asked.file.inputs)), asked.input_shapes
+    batch = Planner(asked.file, asked.engine, shapes).plan(axes).batch
+    places = set(axes.items())
+    sizes = {name: batch for name, at in asked.engine.axes.items() if places.intersection(at)}
+    free = {
+        name for at in asked.engine.axes.values() for name, axis in at if (name, axis) in places
+    }
+    fixed = {
+        n: (*shapes[n][:axis], batch, *shapes[n][axis + 1 :]) for n, axis in places if n not in free
+    }
+    return findings, Subject(asked.file, asked.engine, asked.sizes | sizes, asked.shapes | fixed)
+
+
+def _nodes(subject: Subject) -> list[NodeShapes]:
+    nodes = []
+    for name, (step, *_) in subject.flow.namesakes.items():
+        facts = subject.flow.outputs(step)
+        text = ", ".join(str(fact) if fact.has_type else "?" for fact in facts)
+        nodes.append(NodeShapes(name, step.op, [fact.shape for fact in facts], text))
+    return nodes
+
+
+def _coverage(subject: Subject) -> tuple[list[NotChecked], bool]:
+    """What was not checked, and whether any node that the inputs reach was."""
+    flow, run = subject.flow, subject.run
+    notes = [NotChecked(step.name, reason) for step, reason in run.not_checked.items()]
+    for name, fact in subject.inputs.items():
+        if fact.shape is None and not fact.container:
+            notes.insert(
+                0, NotChecked(name, "the file states no shape for this input; pass inputs=")
+            )
+    vague = checked = 0
+    for step in flow.home:
+        facts = [f for name, f in zip(step.inputs, flow.inputs(step), strict=True) if name]
+        known = all(fact.elements is not None or fact.container for fact in facts)
+        vague += not known and step not in run.not_checked
+        checked += (
+            known
+            and step in flow.live
+            and flow.outputs(step)[:1] != ()
+            and flow.outputs(step)[0].shape is not None
+        )
+    if vague:
+        notes.append(NotChecked("", f"{count(vague, 'node')} whose input sizes aren't all known"))
+    unentered = sum(1 for _ in all_nodes(subject.file.model)) - len(flow.namesakes)
+    if unentered > 0:
+        notes.append(
+            NotChecked(
+                "",
+                f"{count(unentered, 'node')} in branches and functions that don't run at these sizes",
+            )
+        )
+    return notes, bool(checked or (flow.home and not notes))

@@ -6,7 +6,7 @@ engine.rerun(run, [Change(step, attributes={"pads": [0, 0, 1, 1]})]).faults
 """
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,11 +33,11 @@ class Fault:
 
 @dataclass(frozen=True)
 class Change:
-    """A what-if for one step. An attribute of None is removed. `inputs` go by position."""
+    """A what-if for one step. An attribute or input of None is removed. `inputs` go by position."""
 
     step: Step
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    inputs: Mapping[int, np.ndarray] = field(default_factory=dict)
+    inputs: Mapping[int, np.ndarray | Fact | None] = field(default_factory=dict)
 
     def changed_step(self) -> Step:
         node = NodeProto()
@@ -47,10 +47,19 @@ class Change:
         for name, value in self.attributes.items():
             if value is not None:
                 node.attribute.append(helper.make_attribute(name, value))
-        for index in self.inputs:
+        for index, value in self.inputs.items():
             node.input.extend([""] * (index + 1 - len(node.input)))
-            node.input[index] = node.input[index] or f"{self.step.name}:{index}"
+            name = node.input[index] or f"{self.step.name}:{index}"
+            node.input[index] = "" if value is None else name
         return Step(node, self.step.opsets, self.step.bodies)
+
+    def changed_facts(self, facts: Sequence[Fact]) -> tuple[Fact, ...]:
+        changed = [*facts, *[UNKNOWN] * (max(self.inputs, default=0) + 1 - len(facts))]
+        for index, value in self.inputs.items():
+            changed[index] = (
+                Fact.of_array(value) if isinstance(value, np.ndarray) else value or UNKNOWN
+            )
+        return tuple(changed if self.inputs else facts)
 
 
 @dataclass
@@ -75,9 +84,10 @@ class Run:
 
 
 class ShapeEngine:
-    def __init__(self, file: OnnxFile) -> None:
+    def __init__(self, file: OnnxFile, earlier: "ShapeEngine | None" = None) -> None:
+        """`earlier`, made for this file before an edit, lends the answers that it remembers."""
         self.program = compile_graph(file)
-        self._operators = Operators()
+        self._operators: Operators = earlier._operators if earlier else Operators()
         self._input_dims = {
             value.name: [
                 dim if dim not in (None, "?") else f"{value.name}_axis{axis}"
@@ -116,12 +126,22 @@ class ShapeEngine:
                 break
         return run
 
-    def rerun(self, before: Run, changes: Iterable[Change]) -> Run:
-        """A whole, unchanged run with these changes. Only what they reach is inferred again."""
+    def rerun(
+        self,
+        before: Run,
+        changes: Iterable[Change],
+        inputs: Mapping[str, Fact] | None = None,
+        *,
+        give_up: Callable[[Fault], bool] | None = None,
+    ) -> Run:
+        """A whole, unchanged run with these changes. Only what they reach is inferred again.
+
+        It stops early at a fault that `give_up` accepts.
+        """
         walker = _Walker(self._operators, changes)
-        run = Run(self.program, dict(before.facts))
+        run = Run(self.program, {**before.facts, **(inputs or {})})
         faults = {fault.step: fault for fault in before.faults}
-        altered: set[str] = set()
+        altered, seen = set(inputs or ()), 0
         for step in self.program.steps:
             if step.bodies or step in walker.changes or not altered.isdisjoint(step.reads):
                 walker.take(step, run)
@@ -130,7 +150,15 @@ class ShapeEngine:
                 run.faults.append(faults[step])
             elif step in before.not_checked:
                 run.not_checked[step] = before.not_checked[step]
+            if give_up and len(run.faults) > seen:
+                if any(map(give_up, run.faults[seen:])):
+                    break
+                seen = len(run.faults)
         return run
+
+    def outcome(self, change: Change, facts: Sequence[Fact]) -> Outcome:
+        """What one changed step, with no subgraph, makes of these inputs."""
+        return self._operators.apply(change.changed_step(), change.changed_facts(facts))
 
     def enter(self, body: Program, outer: Scope) -> Run:
         """Walk a branch of an If, whether or not it is taken."""
@@ -147,8 +175,7 @@ class _Walker:
         acting = change.changed_step() if change else step
         facts = tuple([scope.get(name, UNKNOWN) for name in acting.inputs])
         if change:
-            given = {index: Fact.of_array(array) for index, array in change.inputs.items()}
-            facts = tuple(given.get(index, fact) for index, fact in enumerate(facts))
+            facts = change.changed_facts(facts)
         if change and step.constant and "value" in change.attributes:
             outcome = Outcome((Fact.of_array(numpy_helper.to_array(change.attributes["value"])),))
         elif step.constant:

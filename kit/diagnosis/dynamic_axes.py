@@ -1,0 +1,295 @@
+"""Trying the dynamic axes at other sizes: which they take, and what holds them to one."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+from kit.core.findings import Finding, Repair
+from kit.core.specs import shape_text
+from kit.diagnosis import edits
+from kit.diagnosis.candidates import Candidate, with_constant
+from kit.diagnosis.evidence import contradicts, with_named_sizes
+from kit.diagnosis.size_rules import SizeRule, advice, capped, rule_around
+from kit.diagnosis.subject import Subject, finding_at, label, offer
+from kit.graph.facts import Fact
+from kit.graph.program import Step
+from kit.graph.propagation import Change, Fault, Run
+from kit.render.blocks import count, listed
+
+_MAX_REWRITES = 400
+_MAX_SUSPECTS = 60
+
+
+@dataclass
+class AxisSurvey:
+    findings: list[Finding] = field(default_factory=list)
+    tried: list[dict[str, int]] = field(default_factory=list)  # the sizes that worked
+
+
+def survey_axes(subject: Subject, names: list[str], wanted: Mapping[str, int]) -> AxisSurvey:
+    """`subject` works at its own sizes. `wanted` are the user's, which may not."""
+    return _Surveyor(subject, wanted).survey(names)
+
+
+class _Surveyor:
+    def __init__(self, subject: Subject, wanted: Mapping[str, int]) -> None:
+        self.subject, self.wanted = subject, wanted
+        self.result = AxisSurvey(tried=[subject.sizes])
+        # A length that spills into the batch axis is no size that works.
+        stated = with_named_sizes(subject.run.program, subject.sizes)
+        self.batches = {
+            name: found.shape[0]
+            for name, found in zip(subject.run.program.outputs, subject.run.outputs, strict=True)
+            if found.shape and found.shape[1:] and (stated[name].shape or ())[:1] == found.shape[:1]
+        }
+
+    def run_at(self, sizes: Mapping[str, int]) -> Run:
+        return self.subject.engine.run(self.subject.inputs_at(sizes), stop_at_fault=True)
+
+    def survey(self, names: list[str]) -> AxisSurvey:
+        sizes = self.subject.sizes
+        rules: dict[tuple[str, ...], SizeRule] = {(n,): self.rule((n,)) for n in names}
+        stuck = [name for name in names if rules[name,].is_fixed]
+        for size in {sizes[name] for name in stuck}:
+            tied = tuple(name for name in stuck if sizes[name] == size)
+            if tied[1:]:
+                rules = {group: r for group, r in rules.items() if group[0] not in tied}
+                rules[tied] = self.rule(tied)
+        asked = self.subject.at(self.wanted)
+        fault = next(iter(asked.run.faults), None)
+        fixed = [name for group, rule in rules.items() if rule.is_fixed for name in group]
+        findings = self.result.findings
+        if fixed:
+            findings += self.held(fixed, rules, fault is not None)
+        if fault and not any(finding.severity == "error" for finding in findings):
+            findings[:] = [self.refused(asked, fault, rules)]
+        elif not fault:
+            findings += self.noted(
+                {g: r for g, r in rules.items() if not r.is_fixed and r.step > 1}
+            )
+        return self.result
+
+    def rule(self, group: tuple[str, ...]) -> SizeRule:
+        leads = any(axis == 0 for name in group for _, axis in self.subject.engine.axes[name])
+
+        @cache
+        def works(size: int) -> bool:
+            run = self.run_at(dict.fromkeys(group, size))
+            outputs = ((run.facts.get(n, Fact()), batch) for n, batch in self.batches.items())
+            spills = any(f.shape and f.shape[0] not in (batch, None) for f, batch in outputs)
+            if run.faults or (spills and not leads):
+                return False
+            self.result.tried.append(self.subject.sizes | dict.fromkeys(group, size))
+            return True
+
+        rule = rule_around(works, self.subject.sizes[group[0]])
+        return capped(rule, works, self.wanted.get(group[0], 0))
+
+    def input_of(self, axis: str) -> str:
+        return self.subject.engine.axes[axis][0][0]
+
+    def refused(
+        self, asked: Subject, fault: Fault, rules: dict[tuple[str, ...], SizeRule]
+    ) -> Finding:
+        def fails(group: tuple[str, ...]) -> bool:
+            return bool(self.run_at({name: asked.sizes[name] for name in group}).faults)
+
+        failing = [group for group in rules if fails(group)] or list(rules)
+        name = self.input_of(failing[0][0])
+        reasons, fixes = [], []
+        for group in failing:
+            equal = ", and they must be equal" * (len({asked.sizes[axis] for axis in group}) > 1)
+            reasons.append(f"for {listed(group)} the graph takes {rules[group]}{equal}")
+            fixes.append(f"{listed(group)}: {advice(rules[group], asked.sizes[group[0]])}")
+        return finding_at(
+            fault.step.node,
+            "input-size",
+            fault.message,
+            cause=name,
+            reason=f'the input "{name}" is {shape_text(asked.inputs[name].shape)}; {"; ".join(reasons)}',
+            suggestion="\n".join(fixes),
+            path=asked.flow.path(name, fault.step),
+        )
+
+    def noted(self, rules: dict[tuple[str, ...], SizeRule]) -> list[Finding]:
+        if not rules:
+            return []
+        name = self.input_of(next(iter(rules))[0])
+        takes = "; ".join(f"{listed(group)} takes {rule}" for group, rule in rules.items())
+        message = f'at the input "{name}": {takes}'
+        return [
+            Finding(
+                "size-rule",
+                "info",
+                name,
+                name,
+                message,
+                suggestion="resize or pad your data to such a size",
+            )
+        ]
+
+    def held(
+        self, axes: list[str], rules: dict[tuple[str, ...], SizeRule], refused: bool
+    ) -> list[Finding]:
+        """Axes that are declared dynamic, and take one size."""
+        base = self.subject
+        other = {name: 2 * base.sizes[name] + 1 for name in axes}
+        other |= {
+            n: self.wanted[n]
+            for n in axes
+            if refused and self.wanted.get(n, base.sizes[n]) != base.sizes[n]
+        }
+        trial = base.at(other)
+        if not trial.run.faults:
+            return []
+        fault, sizes = trial.run.faults[0], [base.sizes[name] for name in axes]
+        rule = next(rule for group, rule in rules.items() if axes[0] in group)
+        at = ", ".join(f"{name}={size}" for name, size in other.items())
+        message = f"at {at}, {fault.message}"
+        claim = f"{listed(axes)} {'are' if axes[1:] else 'is'} declared dynamic, and the graph takes {rule}"
+        rewrites, complete = _free(base, [other, {name: 4 * base.sizes[name] for name in axes}])
+        cause = rewrites[0].change.step if rewrites else _holder(trial, fault, sizes)
+        if cause is None:
+            name = self.input_of(axes[0])
+            reason = f"{claim}: the weights of {label(fault.step.node)} were made for that size"
+            return [
+                finding_at(
+                    fault.step.node,
+                    "length-fixed-inside",
+                    message,
+                    severity="warning",
+                    cause=name,
+                    reason=reason,
+                    suggestion="pin the axes with kit.fix(inputs=...), or train a model that takes any size",
+                )
+            ]
+        facts = trial.flow.inputs(cause)
+        constants = [
+            facts[i]
+            for i in range(len(facts))
+            if trial.flow.is_constant(cause, i) and facts[i].elements
+        ]
+        holds = "".join(
+            f" {list(f.numbers)}"
+            if f.numbers and "int" in str(f)
+            else f" of shape {shape_text(f.shape)}"
+            for f in constants[-1:]
+        )
+        reason = f"{label(cause.node)} has a constant{holds}; {claim}"
+        repairs, suggestion = (
+            [],
+            "take the size from the tensor in your model (x.shape[i], not int() or len()), and export again",
+        )
+        if complete:
+            more = f", and likewise on {count(len(rewrites) - 1, 'later node')}" * (
+                len(rewrites) > 1
+            )
+            repairs = [
+                Repair(
+                    rewrites[0].repair.description + more,
+                    [*(e for c in rewrites for e in c.edits), edits.refresh_shapes()],
+                )
+            ]
+            suggestion = offer(base.file, repairs[0])
+        # With a table of positions, one size is all that the model was ever meant to take.
+        learned = not rewrites and rule.least != rule.most
+        return [
+            finding_at(
+                fault.step.node,
+                "length-fixed-inside",
+                message,
+                severity="warning" if learned else "error",
+                cause=cause.node,
+                reason=reason,
+                suggestion=suggestion,
+                path=trial.flow.path(cause, fault.step),
+                repairs=repairs,
+            )
+        ]
+
+
+def _free(base: Subject, others: list[dict[str, int]]) -> tuple[list[Candidate], bool]:
+    """Changes that do nothing at the size that works and let others through, and if they suffice."""
+    rewrites: dict[Step, Candidate] = {}
+    for sizes in reversed(others):
+        trial = base.at(sizes)
+        run = trial.engine.rerun(trial.run, [c.change for c in rewrites.values()])
+        while run.faults and len(rewrites) < _MAX_REWRITES:
+            symptom, best = run.faults[0].step, None
+            changes = [c.change for c in rewrites.values()]
+            for candidate in _looser(base, symptom, rewrites):
+                after = base.engine.rerun(run, [*changes, candidate.change], give_up=lambda f: True)
+                reached = (
+                    base.flow.order.get(after.faults[0].step, 0) if after.faults else float("inf")
+                )
+                if reached > (best[0] if best else base.flow.order.get(symptom, float("inf"))):
+                    best = reached, candidate
+            if not best:
+                # The second size is any that the user asked for, which may break a rule as well.
+                return list(rewrites.values()), bool(rewrites) and sizes is others[0]
+            rewrites[best[1].change.step] = best[1]
+            run = base.engine.rerun(run, [*changes, best[1].change])
+    return list(rewrites.values()), bool(rewrites) and len(rewrites) < _MAX_REWRITES
+
+
+def _looser(base: Subject, symptom: Step, done: Mapping[Step, Candidate]) -> Iterator[Candidate]:
+    flow = base.flow
+    if symptom not in flow.home:
+        return
+    steps = (s for s in flow.upstream(symptom) if isinstance(s, Step) and s not in done)
+    for step in [s for s in steps if s.op in ("Reshape", "Resize", "Expand")][:_MAX_SUSPECTS]:
+        facts, index = flow.inputs(step), len(step.inputs) - 1
+        numbers, shape = facts[index].numbers, facts[0].shape
+        if not (numbers and shape and facts[0].elements and flow.is_constant(step, index)):
+            continue
+        options = []
+        if step.op == "Resize" and index == 3 and len(numbers) == len(shape):
+            scales = np.array(numbers, np.float32) / np.array(shape, np.float32)
+            changes = [edits.set_constant(step.name, 2, scales), edits.set_input(step.name, 3, "")]
+            words = f"set scales={scales.tolist()} in place of sizes"
+            options.append(Candidate(Change(step, inputs={2: scales, 3: None}), 1, words, changes))
+        elif step.op == "Reshape":
+            copied = [0 if (n,) == shape[i : i + 1] and i else n for i, n in enumerate(numbers)]
+            places = [i for i, n in enumerate(numbers) if n > 1]
+            lists = [[0 if j == i else n for j, n in enumerate(numbers)] for i in places]
+            # Sizes that the -1 stood for are written out, to free it for another axis.
+            whole = flow.outputs(step)[0].shape or ()
+            for start in (numbers, copied):
+                spelt = (
+                    [whole[j] if n == -1 else n for j, n in enumerate(start)] if whole else start
+                )
+                lists += [[-1 if j == i else n for j, n in enumerate(spelt)] for i in places]
+            options += [with_constant(step, 1, index, facts[index], n) for n in (*lists, copied)]
+        for option in options:
+            outputs = base.engine.outcome(option.change, facts).outputs
+            if outputs and not contradicts(flow.outputs(step)[0], outputs[0]):
+                yield option
+
+
+def _holder(trial: Subject, fault: Fault, sizes: list[int]) -> Step | None:
+    """The node whose constant holds the size, or None if it is a layer's weights."""
+    if (
+        fault.step.op in ("Gemm", "MatMul", "Conv", "LSTM", "GRU", "RNN")
+        or "Normalization" in fault.step.op
+    ):
+        if trial.flow.is_constant(fault.step, 1):
+            return None
+    for step in trial.flow.upstream(fault.step):
+        if isinstance(step, Step) and step.op in (
+            "Reshape",
+            "Expand",
+            "Resize",
+            "Tile",
+            "Split",
+            "Slice",
+        ):
+            constants = [
+                f
+                for i, f in enumerate(trial.flow.inputs(step))
+                if i and trial.flow.is_constant(step, i)
+            ]
+            if any(size in (fact.numbers or ()) for fact in constants for size in sizes):
+                return step
+    return fault.step

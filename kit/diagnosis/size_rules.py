@@ -1,0 +1,86 @@
+"""Which sizes of an axis a graph takes, found by trying them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kit.render.blocks import listed
+
+Works = Callable[[int], bool]
+_STEPS = (1, 2, 4, 8, 16, 32, 64, 128, 3, 5, 6, 7, 10, 12, 14, 24, 28, 48, 56, 96, 224)
+_FAR = 256  # the least that counts as far beyond a size
+
+
+@dataclass(frozen=True)
+class SizeRule:
+    """`anchor` works, and so does each `step` from it, between the limits."""
+
+    anchor: int
+    step: int
+    least: int
+    most: int | None
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the graph was made for one size. Strides let a few neighbours through."""
+        return self.most is not None and (self.most < 2 * self.least or self.most <= 4)
+
+    def nearest(self, size: int) -> list[int]:
+        below = size - (size - self.anchor) % self.step
+        around = (below - self.step * (below == size), below + self.step)
+        return sorted(
+            {min(max(near, self.least), self.most or near + self.least) for near in around}
+        )
+
+    def __str__(self) -> str:
+        if self.least == self.most:
+            return f"only {self.least}"
+        rest = self.anchor % self.step
+        words = f"multiples of {self.step}{f' plus {rest}' if rest else ''}"
+        words = "sizes" if self.step == 1 else words
+        if self.most:
+            return f"{words} from {self.least} to {self.most}"
+        return f"{words} from {self.least} up" if self.least > self.step else words
+
+
+def rule_around(works: Works, anchor: int) -> SizeRule:
+    """`anchor` is a size that works."""
+    steps = (s for s in (*_STEPS, anchor) if all(works(anchor + n * s) for n in (1, 2, 3)))
+    first = None
+    for step in steps:
+        far = max(anchor, _FAR) // step + 1
+        if works(anchor + far * step) and works(anchor + (far + 1) * step):
+            return SizeRule(anchor, step, _limit(works, anchor, -step, anchor // step), None)
+        first = first or step
+    step = first or 1
+    least = _limit(works, anchor, -step, anchor // step)
+    return SizeRule(anchor, step, least, _limit(works, anchor, step, max(anchor, _FAR) // step + 2))
+
+
+def capped(rule: SizeRule, works: Works, failing: int) -> SizeRule:
+    """The rule with an upper limit, if it would otherwise allow a size near `failing`."""
+    beyond = (failing - rule.anchor) // rule.step
+    if rule.most or beyond <= 0 or works(rule.anchor + beyond * rule.step):
+        return rule
+    return SizeRule(
+        rule.anchor, rule.step, rule.least, _limit(works, rule.anchor, rule.step, beyond)
+    )
+
+
+def _limit(works: Works, anchor: int, step: int, most_steps: int) -> int:
+    """The last size that works on a walk from `anchor`, by bisection."""
+    low, high = 0, most_steps
+    if not (anchor + step > 0 and works(anchor + step)):
+        return anchor
+    while low < high:
+        middle = (low + high + 1) // 2
+        size = anchor + middle * step
+        low, high = (middle, high) if size > 0 and works(size) else (low, middle - 1)
+    return anchor + low * step
+
+
+def advice(rule: SizeRule, size: int) -> str:
+    nearest = rule.nearest(size)
+    if rule.least == rule.most:
+        return f"use {rule.least}"
+    verb = "sizes that work are" if len(nearest) > 1 else "size that works is"
+    return f"the nearest {verb} {listed(nearest)}"

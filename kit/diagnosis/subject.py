@@ -1,0 +1,96 @@
+"""The file under examination: a private copy that is repaired as its faults are found."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+from onnx import NodeProto
+
+from kit.core.findings import Finding, Repair, Severity
+from kit.diagnosis import edits
+from kit.diagnosis.flow import Flow
+from kit.graph.facts import Fact
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.propagation import Run, ShapeEngine
+from kit.graph.provenance import module_of, source_of
+
+
+class Subject:
+    """Never changed: a repair, or other sizes, give a new one."""
+
+    def __init__(
+        self,
+        file: OnnxFile,
+        engine: ShapeEngine,
+        sizes: Mapping[str, int],
+        shapes: Mapping[str, tuple[int, ...]],
+    ) -> None:
+        """`sizes` are those of the dynamic axes. `shapes` overrule what inputs declare."""
+        self.file, self.engine, self.sizes, self.shapes = file, engine, dict(sizes), dict(shapes)
+
+    def inputs_at(self, sizes: Mapping[str, int]) -> dict[str, Fact]:
+        facts = self.engine.inputs_at({**self.sizes, **sizes})
+        return facts | {name: facts[name]._replace(shape=s) for name, s in self.shapes.items()}
+
+    @cached_property
+    def inputs(self) -> dict[str, Fact]:
+        return self.inputs_at({})
+
+    @cached_property
+    def run(self) -> Run:
+        return self.engine.run(self.inputs)
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(self.run)
+
+    @property
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = {name: fact.shape for name, fact in self.inputs.items()}
+        return {n: tuple(s or 0 for s in shape) for n, shape in shapes.items() if shape is not None}
+
+    def at(self, sizes: Mapping[str, int]) -> "Subject":
+        if self.sizes.items() >= sizes.items():
+            return self
+        return Subject(self.file, self.engine, {**self.sizes, **sizes}, self.shapes)
+
+    def edited(self, file: OnnxFile) -> "Subject":
+        return Subject(file, ShapeEngine(file, self.engine), self.sizes, self.shapes)
+
+    def repaired(self, repair: Repair) -> "Subject":
+        file = self.file.copy()
+        edits.apply(file, repair)
+        return self.edited(file)
+
+
+def label(node: NodeProto) -> str:
+    return f'{node.op_type} "{node.name}"'
+
+
+def finding_at(
+    node: NodeProto,
+    code: str,
+    message: str,
+    *,
+    severity: Severity = "error",
+    cause: NodeProto | str | None = None,
+    repairs: Iterable[Repair] = (),
+    **fields: Any,
+) -> Finding:
+    """`cause` is another node, or a graph input's name. By default it is `node`."""
+    blamed = cause if isinstance(cause, NodeProto) else node
+    return Finding(
+        code,
+        severity,
+        node.name,
+        cause if isinstance(cause, str) else blamed.name,
+        f"at {label(node)}: {message}",
+        source=source_of(blamed),
+        module=module_of(blamed),
+        repairs=list(repairs),
+        **fields,
+    )
+
+
+def offer(file: OnnxFile, repair: Repair) -> str:
+    return f"{repair.description}:  kit.fix({file.path.name!r})"
