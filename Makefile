@@ -1,6 +1,7 @@
 # Each target first sets up what it needs, in .venv. PYTHON must be 3.11 or newer.
 PYTHON ?= python3
 VENV ?= .venv
+CONDA ?= micromamba
 BIN := $(VENV)/bin
 BENCHMARKS := $(filter-out benchmarks/_%,$(sort $(wildcard benchmarks/*.py)))
 
@@ -8,11 +9,12 @@ EXTRAS_lab := lab
 EXTRAS_dev := lab,timm,hf,test,lint
 EXTRAS_bench := lab,timm,hf,test,bench
 
-.PHONY: help lab test lint bench
+.PHONY: help lab test test-detectron2 lint bench
 
 help:
 	@echo "make lab     open the first notebook in JupyterLab (your copies are in scratch/)"
 	@echo "make test    run the tests"
+	@echo "make test-detectron2   export real detectron2, in its own conda environment"
 	@echo "make lint    check style, types and layers"
 	@echo "make bench   measure speed beside other tools"
 	@echo 'ARGS="..." goes on to JupyterLab or pytest.'
@@ -22,6 +24,19 @@ lab: $(VENV)/.installed-lab
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest $(ARGS)
+
+test-detectron2: .venv-detectron2/.installed
+	.venv-detectron2/bin/python -m pytest tests/detectors/test_detectron2.py $(ARGS)
+
+# detectron2 is on conda-forge and not on PyPI, and it is built against one version of torch.
+.venv-detectron2/.installed: pyproject.toml
+	@command -v $(CONDA) >/dev/null || { echo "This needs micromamba, or CONDA=conda."; exit 1; }
+	rm -rf $(@D)
+	$(CONDA) create -y -q -p $(CURDIR)/$(@D) --override-channels -c conda-forge \
+		python=3.12 "detectron2=0.6=*cpu*" torchvision pip
+	$(@D)/bin/python -m pip install -q -e . pytest
+	$(@D)/bin/python -c "import detectron2"
+	@touch $@
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ dependencies:
   - numpy>=1.26
   - pillow>=10
   - pytorch-cpu>=2.10
+  - safetensors>=0.4
   - torchvision>=0.25
   - pip
   # pip adds the kit, with Netron and the ONNX packages, which conda-forge lacks or has late.

@@ -12,5 +12,6 @@ dependencies:
   - numpy>=1.26
   - pillow>=10
   - pytorch-cpu>=2.10
+  - safetensors>=0.4
   - torchvision>=0.25
   - pip

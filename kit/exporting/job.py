@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from kit.models import trees
+from kit.models.adapters import entry_point
 from kit.models.torch_runner import TorchRunner
 
 ROOT = "kit_root"  # the model's name inside the wrapper, removed from the file afterwards
@@ -24,7 +25,7 @@ class Flat(nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
         args, kwargs = self._arguments_with(tensors)
-        result = getattr(self, ROOT)(*args, **kwargs)
+        result = entry_point(getattr(self, ROOT)).call(*args, **kwargs)
         return tuple(trees.at(result, path) for path in self._paths)
 
     def train(self, mode: bool = True) -> "Flat":

@@ -13,6 +13,7 @@ from kit.core.datafiles import fit_picture
 from kit.core.errors import KitError
 from kit.core.specs import InputSpec, check_size, match_names, parse_specs, shape_text
 from kit.models import trees
+from kit.models.adapters import entry_point
 from kit.models.borrowing import device_of, float_type_of, parameters_of
 from kit.models.inference import find_inputs
 from kit.models.inputs import Inputs, TensorInfo, dtype_name, make_tensor
@@ -160,7 +161,7 @@ def _tensor(spec: InputSpec, info: TensorInfo) -> torch.Tensor:
 def _watched(model: nn.Module, inputs: Inputs) -> Outcome:
     tensors = [tensor.detach().to(device_of(model), copy=True) for tensor in inputs.values]
     args, kwargs = inputs.arguments_with(tensors)
-    return watch(model, tensors, lambda: model(*args, **kwargs))
+    return watch(model, tensors, lambda: entry_point(model).call(*args, **kwargs))
 
 
 def _started(model: nn.Module, inputs: Inputs) -> TorchRunner:

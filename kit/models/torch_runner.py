@@ -10,6 +10,7 @@ from torch import nn
 from kit.core.errors import first_line
 from kit.core.source import source_of_error
 from kit.models import trees
+from kit.models.adapters import entry_point
 from kit.models.borrowing import device_of, weights_of
 from kit.models.inputs import Inputs, dtype_name
 from kit.runtimes.runner import RunError
@@ -30,6 +31,7 @@ class TorchRunner:
 
     def __init__(self, model: nn.Module, inputs: Inputs) -> None:
         self.model, self.inputs = model, inputs
+        self.entry = entry_point(model)
         self.output_names: list[str] = []
         self.output_paths: list[trees.Path] = []
         self.constant_outputs: set[str] = set()
@@ -48,7 +50,7 @@ class TorchRunner:
         args, kwargs = self.inputs.arguments_with(tensors)
         try:
             with torch.no_grad():
-                return self.model(*args, **kwargs)
+                return self.entry.call(*args, **kwargs)
         except Exception as error:
             reason = f"{type(error).__name__}: {first_line(error)}"
             raise RunError(reason, source_of_error(error)) from error

@@ -93,6 +93,8 @@ def _compare_outputs(
         limit = tolerance_for(ours.dtype, types)
         limit = tolerance if tolerance and limit != EXACT else limit
         found = measure(ours, theirs, limit)
+        if name in candidate.unordered_outputs:  # a box's four sides are no class scores
+            found.top1_agreement = found.top5_agreement = None
         status: Status = "failed" if found.problem else "passed"
         outputs.append(
             OutputComparison(

@@ -59,6 +59,7 @@ def export(
                 final = _failed(destination) if result.status == "failed" else destination
                 publish(result.path, final)
     result.path = final
+    result.notes += filter(None, [job.runner.entry.note])
     if is_untrained(module):
         result.notes.append("No trained weights were loaded, so this file's answers mean nothing.")
     return result

@@ -67,7 +67,10 @@ class Attempts:
         suffix = f", {self.job.enlarged}" if self.job.enlarged else ""
         for exporter in exporters:
             label = exporter.label + suffix
-            yield label, self._export(exporter, label, [])
+            outcome = self._export(exporter, label, [])
+            yield label, outcome
+            if isinstance(outcome, ExportError):  # a frozen length gives a wrong file, not an error
+                continue
             self.watched.run([slot.example for slot in self.plan.slots])
             if readers := list(self.watched.length_readers.values()):
                 label += ", with len() kept dynamic"

@@ -80,8 +80,7 @@ class Sizer:
         """The (input, axis) pairs meant by names such as "height", or by the first input's axes."""
         wanted = [axis] if isinstance(axis, str | int) else list(axis)
         names = [
-            info.axes
-            and [a.name for a in info.axes]
+            [a.name for a in info.axes]
             or axis_names(replace(info, batch_axis=0 if info.shape else None))
             for info in self.tracer.form.tensors
         ]

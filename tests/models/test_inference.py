@@ -64,7 +64,7 @@ CASES = {
     ),
     "denoiser": (
         module(denoiser, conv=nn.Conv2d(4, 6, 1), time=nn.Linear(1, 6), text=nn.Linear(12, 6)),
-        [(1, 4), (1,), (1, 24, 12)],
+        [(1, 4), (1,), (1,)],
     ),
     "tuple": (module(pyramid, a=nn.Conv2d(5, 2, 1), b=nn.Conv2d(9, 2, 1)), [(1, 5), (1, 9)]),
     "generator": (

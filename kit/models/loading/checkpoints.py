@@ -54,7 +54,8 @@ def model_in(saved: Any, file_name: str) -> nn.Module:
             f"{file_name} holds a {type(saved).__name__} with no model or weights in it."
         )
     raise KitError(
-        f"{file_name} holds weights ({_some(list(weights))}) and no architecture. Name the code too: "
+        f"{file_name} holds weights ({_some(list(weights))}) and no architecture. "
+        "Name the code too: "
         f'load_model("model.py:Net", weights={file_name!r}), or a zoo name such as '
         '"torchvision:resnet18".'
     )
@@ -130,7 +131,8 @@ def _mismatches(own: Weights, weights: Weights) -> list[str]:
     ]
     extra = [name for name in weights if name not in own]
     lines = [
-        f"{name} is {shape_text(weight.shape)} in the file and {shape_text(own[name].shape)} in the model"
+        f"{name} is {shape_text(weight.shape)} in the file "
+        f"and {shape_text(own[name].shape)} in the model"
         for name, weight in weights.items()
         if name in own and weight.shape != own[name].shape
     ]

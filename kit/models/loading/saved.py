@@ -37,7 +37,7 @@ def read_saved(path: Path, trust: bool, repository: Path | None) -> Any:
         if isinstance(error, KitError):
             raise
         raise KitError(
-            f"Can't read {path} as a PyTorch file. It may be damaged or cut short: {first_line(error)}"
+            f"Can't read {path} with PyTorch. It may be damaged or cut short: {first_line(error)}"
         ) from error
 
 
@@ -114,6 +114,6 @@ def _unpickle(path: Path, repository: Path | None) -> Any:
             folders.append(home)
         except AttributeError as error:
             raise KitError(
-                f"{path.name} needs a class that isn't defined here: {first_line(error)}. Define or "
-                "import it first, or use the version of the code that saved the file."
+                f"{path.name} needs a class that isn't defined here: {first_line(error)}. "
+                "Define or import it first, or use the version of the code that saved the file."
             ) from error

@@ -9,6 +9,7 @@ from functools import cache
 import torch
 
 from kit.core.datafiles import channel_axis
+from kit.core.specs import shape_text
 from kit.models.inputs import Axis, TensorInfo, make_tensor
 from kit.models.probing.watch import Outcome, watch
 from kit.models.torch_runner import TorchRunner
@@ -89,7 +90,11 @@ class _Refusal(Exception):
 
     def __init__(self, outcome: Outcome) -> None:
         place = f" at {outcome.source}" if outcome.source else ""
-        super().__init__(textwrap.shorten(outcome.reason.partition(": ")[2], 130) + place)
+        words = textwrap.shorten(outcome.reason.partition(": ")[2], 130)
+        if outcome.layer and len(outcome.operands) > 1:
+            given, weight = map(shape_text, outcome.operands[:2])
+            words = f"{outcome.layer} can't join {given} and {weight}"
+        super().__init__(words + place)
 
 
 def _describe(name: str, size: int, resized: Callable[[int], Outcome], elements: int) -> Axis:

@@ -32,6 +32,7 @@ from kit.models.probing.guess import (
 )
 from kit.models.probing.watch import Outcome, WrongRank, watch
 
+_LONG_SHOTS = 3  # the last stage of working on a guess
 _MAX_ELEMENTS = 2**23
 _USUAL_SIZES = (256, 128, 64, 32, 320, 384, 512, 299, 640, 1024, 4096, 16000)
 _WANTS_DICT = re.compile(r"attribute '(get|items|keys|values|pop)'|'str'|str\b.*ind|ind.*\bstr\b")
@@ -108,6 +109,8 @@ class Search:
         if self.tried and time.monotonic() > self.deadline:
             raise _Finished
         attempt = self.tried[repr(guess)] = call_with(self.model, guess, self._batched)
+        if attempt.outcome.ok and not any(leaves_of(guess)) and guess:  # a loop over nothing
+            attempt.outcome.error = ValueError("the call holds no tensor")
         if attempt.outcome.ok:
             self.found = attempt
             raise _Finished
@@ -116,32 +119,36 @@ class Search:
 
     def _push(self, attempt: Attempt, stage: int) -> None:
         weights, lines = attempt.progress
-        wrong_rank = isinstance(attempt.outcome.error, WrongRank) and stage > 0
-        # Among guesses that get equally far, every one has its forms tried and its sizes solved
-        # before the variations that those steps made are looked at.
-        peers = sum(other.fails_like(attempt) for other in self.tried.values()) if not stage else 0
-        rank = (peers > 12, -weights, wrong_rank, stage == 2, -lines, next(self._order))
+        wrong_rank = isinstance(attempt.outcome.error, WrongRank)
+        # Solving makes many guesses that fail alike. They wait behind everything else.
+        peers = sum(other.fails_like(attempt) for other in self.tried.values())
+        crowded = stage == 0 and peers > 6
+        rank = (crowded, -weights, stage == _LONG_SHOTS, wrong_rank, -lines, next(self._order))
         heapq.heappush(self._queue, (*rank, attempt, stage))
 
     def _expand(self, attempt: Attempt, stage: int) -> None:
         everyone = list(leaves_of(attempt.guess))
         blamed = [item for index, item in enumerate(everyone) if index in attempt.outcome.blamed]
         suspects = blamed[::-1] + [item for item in everyone if item not in blamed]
-        if stage == 0:
-            for guess in self._direct_answers(attempt, suspects):
-                self._try(guess)
-        elif stage == 1:
-            for path, leaf in suspects:
-                for axes in _axis_groups(leaf):
-                    self._solve(attempt, path, leaf, axes)
-        else:
-            for guess in self._long_shots(attempt, suspects):
-                self._try(guess)
-        if stage < 2:
+        if stage < _LONG_SHOTS:
             self._push(attempt, stage + 1)
+        steps = (self._direct_answers, self._solved, self._usual_forms, self._long_shots)
+        for guess in steps[stage](attempt, suspects):
+            better = self._try(guess)
+            if stage == 0 and better and better.progress > attempt.progress:
+                break
+
+    def _solved(self, attempt: Attempt, suspects: list) -> Iterator[Guess]:
+        if not isinstance(attempt.outcome.error, WrongRank):
+            for path, leaf in suspects:
+                alone = [a for a in range(leaf.batched, len(leaf.shape)) if a not in leaf.sides]
+                for axes in [leaf.sides] * bool(leaf.sides) + [(a,) for a in reversed(alone)]:
+                    if solved := self._solve(attempt, path, leaf, axes):
+                        yield solved
+                        return
 
     def _direct_answers(self, attempt: Attempt, suspects: list) -> Iterator[Guess]:
-        """Changes that the failure all but names, and the usual forms."""
+        """Changes that the failure all but names."""
         guess, message = attempt.guess, str(attempt.outcome.error)
         for path in attempt.asked[::-1][:3]:
             yield replaced(guess, path, first_leaf(self.model, path[-1]))
@@ -159,7 +166,13 @@ class Search:
             if re.search(r"type|Long|[Ff]loat|[Bb]ool|Double", message):
                 for dtype in (self.float_type, "int64", "bool"):
                     yield replaced(guess, path, replace(leaf, dtype=dtype))
+
+    def _usual_forms(self, attempt: Attempt, suspects: list) -> Iterator[Guess]:
+        guess = attempt.guess
+        for path, leaf in suspects:
             forms = usual_leaves(self.model, leaf.dtype)
+            if len(leaf.shape) == 2 and leaf.shape[1] != 16:  # keep the width that was found
+                forms.insert(0, Leaf((1, 24, leaf.shape[1]), leaf.dtype))
             if "float" not in leaf.dtype:  # an embedding would multiply an image's size
                 forms = [form for form in forms if len(form.shape) < 3]
             if any(isinstance(key, int) for key in path):  # an item of a list is one sample
@@ -168,7 +181,9 @@ class Search:
                 yield _with_twins(guess, path, leaf, form)
                 yield replaced(guess, path, form)
 
-    def _solve(self, attempt: Attempt, path: trees.Path, leaf: Leaf, axes: tuple[int, ...]) -> None:
+    def _solve(
+        self, attempt: Attempt, path: trees.Path, leaf: Leaf, axes: tuple[int, ...]
+    ) -> Guess | None:
         """Change some axes until a number that follows them equals a number that doesn't."""
 
         def at(size: int) -> Attempt | None:
@@ -177,11 +192,11 @@ class Search:
         size = leaf.shape[axes[0]]
         other = at(size + (32 if size >= 32 else 5))
         if other is None or not other.fails_like(attempt):
-            return
+            return None
         pairs = list(zip(attempt.numbers, other.numbers, strict=True))
         moving = next((index for index, (a, b) in enumerate(pairs) if a < b), None)
         if moving is None:
-            return
+            return None
         have = pairs[moving][0]
         for wanted in sorted({a for a, b in pairs if a == b and a}, reverse=True)[:6]:
             low, high = (size + 1, _MAX_ELEMENTS) if wanted > have else (1, size - 1)
@@ -192,7 +207,7 @@ class Search:
                 guess = min(max(guess, low), high)
                 found = at(guess)
                 if found and found.progress > attempt.progress:
-                    return
+                    return found.guess
                 alike = found is not None and found.fails_like(attempt)
                 if found and alike and found.numbers[moving] == wanted:
                     break
@@ -201,12 +216,15 @@ class Search:
                 )
                 low, high = (low, guess - 1) if too_large else (guess + 1, high)
                 guess = min((low + high) // 2, 2 * low)
+        return None
 
     def _long_shots(self, attempt: Attempt, suspects: list) -> Iterator[Guess]:
         guess, message = attempt.guess, str(attempt.outcome.error)
         quoted = re.findall(r"[(\[]((?:\d+, )+\d+)[)\]]", message)
         shapes = [tuple(map(int, text.split(", "))) for text in quoted] + attempt.outcome.operands
         for path, leaf in suspects:
+            for side in leaf.sides:
+                self._solve(attempt, path, leaf, (side,))
             for size in _USUAL_SIZES if len(leaf.shape) > 1 else ():
                 yield _with_twins(
                     guess, path, leaf, leaf.resized(leaf.sides or (len(leaf.shape) - 1,), size)
@@ -243,12 +261,6 @@ def call_with(model: nn.Module, guess: Guess, batched: bool = False) -> Attempt:
     return attempt
 
 
-def _axis_groups(leaf: Leaf) -> list[tuple[int, ...]]:
-    single = [(axis,) for axis in range(leaf.batched, len(leaf.shape)) if axis not in leaf.sides]
-    sides = [leaf.sides, *((axis,) for axis in leaf.sides)] if leaf.sides else []
-    return sides[:1] + single[::-1] + sides[1:]
-
-
 def _with_twins(guess: Guess, path: trees.Path, leaf: Leaf, new: Leaf) -> Guess:
     """Change every input that is like this one, as two frames or ids and their mask are."""
     for other_path, other in list(leaves_of(guess)):
@@ -268,7 +280,8 @@ def _recurrent_states(attempt: Attempt, dtype: str) -> Iterator[Guess]:
         sequence = (*steps, layer.input_size) if "float" in first.dtype else steps
         starts = [replaced(guess, path, Leaf(sequence, first.dtype)), guess]
     else:
-        starts = [guess]
+        step = Leaf((1, layer.input_size), dtype) if "float" in first.dtype else first
+        starts = [replaced(guess, path, step), guess]
     cell = Leaf((*lead, layer.hidden_size), dtype)
     hidden = Leaf((*lead, getattr(layer, "proj_size", 0) or layer.hidden_size), dtype)
     later = list(guess)[1:]

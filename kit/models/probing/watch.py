@@ -33,6 +33,7 @@ class Outcome:
     weights_met: int = 0
     lines_reached: int = 0
     operation: str = ""  # the one that failed
+    layer: str = ""  # whose weight that operation used
     operands: list[tuple[int, ...]] = field(default_factory=list)
     blamed: frozenset[int] = frozenset()  # the inputs behind the last operation
     index_limits: dict[int, int] = field(default_factory=dict)
@@ -86,6 +87,7 @@ class _Watcher(TorchFunctionMode):
             result = func(*args, **kwargs)
         except Exception as error:
             self.raised = error
+            outcome.layer = next((self.owners[id(t)] for t in tensors if id(t) in self.owners), "")
             outcome.operation, outcome.operands = name, [tuple(t.shape) for t in tensors]
             raise
         made = [tensor for _, tensor in trees.leaves(result)]
