@@ -1,4 +1,4 @@
-"""Small pieces that the Workbench's panels share."""
+"""Small pieces that the widgets' panels share."""
 
 from collections.abc import Iterable
 from html import escape
@@ -9,6 +9,7 @@ import ipywidgets as widgets
 from kit.core.errors import KitError, first_line
 from kit.core.source import source_of_error
 from kit.render.blocks import Block, Code, Folded, Verdict, to_html
+from kit.widgets.netron_bundle import static
 
 
 def styled(widget: Any, *classes: str) -> Any:
@@ -28,6 +29,16 @@ def column(*children: Any) -> Any:
 def label(text: str, kind: str) -> Any:
     """Plain text. A widget's own label or description would read it as HTML or as maths."""
     return styled(widgets.HTML(escape(text)), kind, "tex2jax_ignore", "mathjax_ignore")
+
+
+def section(title: str, body: Any) -> Any:
+    return column(label(title, "kit-heading"), body)
+
+
+def style_sheet() -> Any:
+    sheet = widgets.HTML(f"<style>{static('workbench.css')}</style>")
+    set_visible(sheet, False)
+    return sheet
 
 
 def set_visible(widget: Any, visible: bool) -> None:

@@ -1,7 +1,9 @@
 """Choosing a model: from the notebook's variables, the gallery, the zoos, or a path."""
 
+import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import anywidget
@@ -14,12 +16,17 @@ from kit.core.files import unquote
 from kit.graph.walk import unused_name
 from kit.models.catalog import list_models
 from kit.render.blocks import count
+from kit.widgets.load_options import LoadOptions
 from kit.widgets.netron_bundle import static
-from kit.widgets.parts import label, styled
+from kit.widgets.parts import label, set_visible, styled
 from kit.widgets.recipe import Choice
 
 _MOST_LISTED = 200
-_TYPED_SOURCE = re.compile(r"(hf|timm):.+|.*[/\\].*|.+\.(py|pth?|pt2)(:.+)?")
+_TYPED_SOURCE = re.compile(
+    r"(?!gallery:|torchvision:)[\w.]+:.+"  # hf:NAME, or package.module:Name
+    r"|.*[/\\].*|.+\.(py|pth?|pt2|onnx|cfg|ckpt|safetensors|bin|pkl|tar|torchscript)(:.+)?",
+    re.IGNORECASE,
+)
 
 
 def notebook_models() -> dict[str, nn.Module]:
@@ -29,6 +36,15 @@ def notebook_models() -> dict[str, nn.Module]:
         for name, value in variables.items()
         if isinstance(value, nn.Module) and not name.startswith("_")
     }
+
+
+def choice_of(model: nn.Module | str | os.PathLike[str]) -> Choice:
+    """A module goes by the name of its variable, if it has one."""
+    if not isinstance(model, nn.Module):
+        return Choice(unquote(os.fspath(model)))
+    variables = notebook_models()
+    names = (name for name, value in variables.items() if value is model)
+    return Choice(next(names, unused_name("model", set(variables))), model)
 
 
 class Matches(anywidget.AnyWidget):
@@ -52,27 +68,26 @@ class Picker(widgets.VBox):
         self.pretrained = widgets.Checkbox(
             description="Download pretrained weights", indent=False, disabled=True
         )
+        self.loading = LoadOptions(self._reload)
         self._tally = label("", "kit-hint")
         heading = label("Model", "kit-heading")
-        super().__init__([heading, self.search, self.matches, self._tally, self.pretrained])
+        super().__init__(
+            [heading, self.search, self.matches, self._tally, self.pretrained, self.loading]
+        )
+        set_visible(self.loading, False)
         styled(self, "kit-column", "kit-card", "kit-picker")
         self._list()
         self.search.observe(lambda _: self._list(), "value")
         self.matches.observe(self._picked, "chosen")
-        self.pretrained.observe(self._reload, "value")
+        self.pretrained.observe(lambda _: self._reload(), "value")
         if self._shell:
             self._shell.events.register("post_run_cell", self._follow_variables)
 
-    def choose(self, model: nn.Module | str) -> None:
-        if isinstance(model, nn.Module):
-            variables = notebook_models()
-            name = next((name for name, value in variables.items() if value is model), None)
-            if name is None:
-                name = unused_name("model", set(variables))
-                self._given = {name: model}
-            self._choose(Choice(name, model))
-        else:
-            self._choose(Choice(model))
+    def choose(self, model: nn.Module | str | os.PathLike[str]) -> None:
+        choice = choice_of(model)
+        if choice.module is not None and choice.name not in notebook_models():
+            self._given = {choice.name: choice.module}
+        self._choose(choice)
         self._list()
 
     def close(self) -> None:
@@ -82,9 +97,14 @@ class Picker(widgets.VBox):
         super().close()
 
     def _choose(self, choice: Choice) -> None:
+        if self.choice is None or self.choice.name != choice.name:
+            self.loading.reset()
+        set_visible(self.loading, choice.module is None and not choice.is_onnx)
         self.pretrained.disabled = not choice.in_zoo
         options = {"pretrained": True} if choice.in_zoo and self.pretrained.value else {}
-        self.choice = Choice(choice.name, choice.module, options)
+        self.choice = Choice(
+            choice.name, choice.module, options | self.loading.options, self.loading.arguments.value
+        )
         self.matches.chosen = choice.name
         self._on_choice()
 
@@ -92,7 +112,7 @@ class Picker(widgets.VBox):
         if self.choice is None or change.new != self.choice.name:
             self._choose(Choice(change.new, self._variables().get(change.new)))
 
-    def _reload(self, _change: Any) -> None:
+    def _reload(self) -> None:
         if self.choice:
             self._choose(self.choice)
 
@@ -109,15 +129,19 @@ class Picker(widgets.VBox):
 
     def _search(self, query: str) -> list[list[str]]:
         found = []
-        for name, module in self._variables().items():
-            text = f"{name} ({type(module).__name__}, in this notebook)"
+        own = {
+            name: f"{name} ({type(module).__name__}, in this notebook)"
+            for name, module in self._variables().items()
+        }
+        files = sorted(path.name for path in Path().glob("*.[oO][nN][nN][xX]"))
+        for name, text in (own | {name: f"{name} (file)" for name in files}).items():
             if all(word in text.lower() for word in query.lower().split()):
                 found.append([name, text])
         entries = list_models(query)
         # Names that start with the query come before those that only hold it.
         entries.sort(key=lambda entry: f":{query.lower()}" not in entry.source)
         sources = [entry.source for entry in entries]
-        if _TYPED_SOURCE.fullmatch(query) and query not in sources:
+        if _TYPED_SOURCE.fullmatch(query) and query not in (*sources, *files):
             found.append([query, f"Load {query}"])
         return found + [[source, source] for source in sources]
 

@@ -1,5 +1,7 @@
 """What the Workbench is asked to do, as calls to make and as the Python that makes them."""
 
+import ast
+import inspect
 import re
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -7,8 +9,13 @@ from typing import Any
 
 from torch import nn
 
+from kit.core.errors import KitError
+from kit.diagnosis.report import Report
+from kit.workflows.check import check
 from kit.workflows.export import export
 from kit.workflows.export_result import Export
+from kit.workflows.fix import fix
+from kit.workflows.fix_result import Fix
 from kit.workflows.load import load_model
 
 Dynamic = str | dict[str, dict[int, str]] | None
@@ -21,9 +28,26 @@ class Choice:
     name: str
     module: nn.Module | None = None
     options: dict[str, Any] = field(default_factory=dict)
+    arguments: str = ""  # for the constructor, as typed
 
     def load(self) -> nn.Module:
-        return load_model(self.name, **self.options) if self.module is None else self.module
+        return load_model(self.name, **self._keywords()) if self.module is None else self.module
+
+    def code(self) -> tuple[list[str], str]:
+        """The first lines of a script, and the name of the model in it."""
+        lines = ["import kit", ""]
+        if self.module is not None:
+            about = f"# {self.name} is your {type(self.module).__name__!r} module."
+            return [*lines, about], self.name
+        load = call_text("model = kit.load_model", [repr(self.name)], self._keywords())
+        return [*lines, load], "model"
+
+    def _keywords(self) -> dict[str, Any]:
+        return _constructor_arguments(self.arguments) | self.options
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.module is None and self.name.lower().endswith(".onnx")
 
     @property
     def in_zoo(self) -> bool:
@@ -33,7 +57,7 @@ class Choice:
     @property
     def file_name(self) -> str:
         last = PureWindowsPath(self.name).name.rpartition(":")[2]
-        stem = re.sub(r"\.(py|pth?|pt2)$", "", last)
+        stem = re.sub(r"\.(py|pth?|pt2|cfg|ckpt)$", "", last)
         return (re.sub(r"[^\w.-]+", "_", stem).strip("._") or "model") + ".onnx"
 
 
@@ -61,19 +85,62 @@ class Recipe:
 
     def code(self) -> str:
         choice, settings = self.choice, self.settings
-        lines, model = ["import kit", ""], choice.name
-        if choice.module is None:
-            lines.append(_call("model = kit.load_model", [repr(choice.name)], choice.options))
-            model = "model"
-        else:
-            lines.append(f"# {model} is your {type(choice.module).__name__!r} module.")
+        lines, model = choice.code()
         options = {"inputs": settings.inputs, "path": choice.file_name} | settings.options
         result = "exported" if model == "result" else "result"
-        lines.append(_call(f"{result} = kit.export", [model], options))
+        lines.append(call_text(f"{result} = kit.export", [model], options))
         return "\n".join([*lines, result])
 
 
-def _call(head: str, arguments: list[str], options: dict[str, Any]) -> str:
+@dataclass(frozen=True)
+class FileRecipe:
+    """The arguments of `kit.check`, and the further `options` of `kit.fix`."""
+
+    file: str
+    inputs: dict[str, str]
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def check(self) -> Report:
+        return check(self.file, **self._sizes)
+
+    def fix(self, folder: Path) -> Fix:
+        return fix(self.file, folder / self._fixed_name, **self._sizes, **self.options)
+
+    def code(self, fixing: bool) -> str:
+        options = self._sizes | ({"path": self._fixed_name} | self.options if fixing else {})
+        head = f"result = kit.{'fix' if fixing else 'check'}"
+        return "\n".join(["import kit", "", call_text(head, [repr(self.file)], options), "result"])
+
+    @property
+    def _sizes(self) -> dict[str, Any]:
+        return {"inputs": self.inputs} if self.inputs else {}
+
+    @property
+    def _fixed_name(self) -> str:
+        return f"{Path(self.file).stem}.fixed.onnx"
+
+
+def _constructor_arguments(text: str) -> dict[str, Any]:
+    text = text.strip()
+    advice = (
+        f"Can't read the arguments {text}. Name each, with a plain value: classes=10, act='relu'"
+    )
+    try:
+        call: Any = ast.parse(f"f{text}" if text[:1] == "(" else f"f({text})", mode="eval").body
+        given = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError, TypeError, AttributeError) as error:
+        raise KitError(advice) from error
+    if call.args or None in given:
+        raise KitError(advice)
+    if taken := sorted(given.keys() & inspect.signature(load_model).parameters.keys()):
+        raise KitError(
+            f"{taken[0]}= is an option of the loader, with a control of its own. "
+            f"To give it to a constructor, put it in the source: net.py:Net({taken[0]}=...)."
+        )
+    return given
+
+
+def call_text(head: str, arguments: list[str], options: dict[str, Any]) -> str:
     words = [*arguments, *(f"{key}={value!r}" for key, value in options.items())]
     line = f"{head}({', '.join(words)})"
     return line if len(line) <= 88 else f"{head}(\n" + "".join(f"    {w},\n" for w in words) + ")"

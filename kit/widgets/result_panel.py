@@ -1,6 +1,7 @@
-"""The verdict of the last export, and its views."""
+"""The last result, and whether it is stale."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import ipywidgets as widgets
 
@@ -9,8 +10,8 @@ from kit.widgets.parts import (
     Message,
     column,
     error_blocks,
-    label,
     replace_children,
+    section,
     set_visible,
     styled,
 )
@@ -33,14 +34,17 @@ class ResultPanel(widgets.VBox):
             except Exception as error:  # one view's failure must not cost the file
                 body = Message(*error_blocks(error))
             if body is not None:
-                sections.append(column(label(title, "kit-heading"), body))
-        replace_children(self._sections, sections)
-        set_visible(self, True)
+                sections.append(section(title, body))
+        self.show_sections(sections)
 
-    def mark_stale(self, stale: bool) -> None:
+    def show_sections(self, sections: Sequence[Any]) -> None:
+        replace_children(self._sections, sections)
+        set_visible(self, bool(sections))
+
+    def mark_stale(self, stale: bool, verb: str) -> None:
         if stale:
             self._notice.show(
-                Verdict("stale", "This result is for earlier settings. Export again.")
+                Verdict("stale", f"This result is for earlier settings. {verb} again.")
             )
             self.add_class("kit-faded")
         else:

@@ -14,7 +14,7 @@ from kit.render.blocks import Block, Fields, Folded
 from kit.widgets.parts import Message, column, label, replace_children, row, set_visible, styled
 from kit.widgets.recipe import Dynamic, Settings
 
-_OPSETS = range(23, 10, -1)
+OPSETS = range(23, 10, -1)
 _BATCH = "batch"
 
 
@@ -83,7 +83,7 @@ class SettingsForm(widgets.VBox):
         self.typed = widgets.Textarea(rows=3, placeholder="One input a line, such as 1x3x224x224")
         self.batch_size = widgets.BoundedIntText(1, min=1, max=2**28, description="Batch size")
         self.opset = widgets.Dropdown(
-            options=[("Default", 0), *((str(opset), opset) for opset in _OPSETS)],
+            options=[("Default", 0), *((str(opset), opset) for opset in OPSETS)],
             description="Opset",
         )
         self._inputs, self._axes, self._limits = column(), styled(row(), "kit-wrap"), Message()

@@ -8,15 +8,23 @@ import traitlets
 from onnx import ModelProto
 
 from kit.core.errors import KitError, did_you_mean
+from kit.core.findings import Finding
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import all_graphs, all_nodes, name_nodes
 from kit.render.blocks import Block, Fields, Note, count, to_html, to_text
 from kit.widgets.netron_bundle import packed_graph, packed_netron, packed_operators, static
 
+# Okabe and Ito's colours, which differ in lightness as well as in hue.
+CAUSE, PATH, SYMPTOM = "#d55e00", "#f0e442", "#56b4e9"
+
 
 def view(file_or_result: Any, *, height: int = 520) -> "Viewer":
-    """Show an ONNX file, or the file of a result, in Netron."""
-    return Viewer(OnnxFile.open(file_or_result), height=height)
+    """Show an ONNX file, or the file of a result, in Netron. A report's first error is coloured."""
+    viewer = Viewer(OnnxFile.open(file_or_result), height=height)
+    report = getattr(file_or_result, "after", file_or_result)
+    if errors := getattr(report, "errors", None):
+        viewer.show_finding(errors[0])
+    return viewer
 
 
 class Viewer(anywidget.AnyWidget):
@@ -66,6 +74,28 @@ class Viewer(anywidget.AnyWidget):
         with self.hold_sync():
             self._colours = [list(pair) for pair in colours.items()]
             self._legend = [list(pair) for pair in (legend or {}).items()]
+
+    def show_finding(self, finding: Finding) -> None:
+        """Colour a finding's cause, path and symptom, and scroll to the cause."""
+        cause, symptom = self._box_of(finding.cause), self._box_of(finding.node)
+        painted = dict.fromkeys(map(self._box_of, finding.path), PATH) | {symptom: SYMPTOM}
+        colours = {name: fill for name, fill in (painted | {cause: CAUSE}).items() if name}
+        labels = {
+            "cause and symptom" if cause == symptom else "cause": CAUSE,
+            "path": PATH,
+            "symptom": SYMPTOM,
+        }
+        self.colour(
+            colours, {text: fill for text, fill in labels.items() if fill in colours.values()}
+        )
+        self.select(cause or symptom)
+
+    def _box_of(self, name: str) -> str | None:
+        """A weight or an edge has no box, so the node that makes or reads it stands for it."""
+        if not name or name in self._names:
+            return name or None
+        nodes = all_nodes(self._file.model)
+        return next((node.name for node in nodes if name in (*node.output, *node.input)), None)
 
     def on_click(self, listener: Callable[[str], object]) -> None:
         """Call `listener` with the name of each node, input or output that is clicked."""

@@ -1,10 +1,11 @@
-"""Choose a model, export it, and see the verdict, the graph and the differences."""
+"""Choose a model and export it, or an ONNX file and repair it."""
 
 import io
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path
 
@@ -14,10 +15,14 @@ from torch import nn
 from kit.core import progress
 from kit.core.errors import KitError
 from kit.core.quiet import captured
+from kit.diagnosis.report import Report
+from kit.graph.onnx_file import OnnxFile
 from kit.models.catalog import list_models
 from kit.models.inference import infer_inputs
+from kit.models.loading.code import names_code
 from kit.render.blocks import Note, count
-from kit.widgets.netron_bundle import static
+from kit.widgets.file_form import FileForm
+from kit.widgets.file_views import check_sections, fix_sections
 from kit.widgets.parts import (
     Message,
     close_all,
@@ -26,18 +31,30 @@ from kit.widgets.parts import (
     label,
     row,
     set_visible,
+    style_sheet,
     styled,
 )
 from kit.widgets.picker import Picker
-from kit.widgets.recipe import Choice, Recipe
+from kit.widgets.recipe import Choice, FileRecipe, Recipe
 from kit.widgets.result_panel import ResultPanel
 from kit.widgets.result_views import Run
 from kit.widgets.settings_form import SettingsForm
 from kit.workflows.export_result import Export
+from kit.workflows.fix_result import Fix
+
+
+@dataclass(frozen=True)
+class _Shown:
+    """The last press of a button."""
+
+    verb: str
+    recipe: Recipe | FileRecipe
+    result: Export | Report | Fix | None
+    code: str
 
 
 class Workbench(widgets.VBox):
-    """`model` is an `nn.Module`, or a source for `kit.load_model`, to start with."""
+    """`model` is an `nn.Module`, a source for `kit.load_model` or an ONNX file, to start with."""
 
     def __init__(self, model: nn.Module | str | os.PathLike[str] | None = None) -> None:
         if not isinstance(model, nn.Module | str | os.PathLike | None):
@@ -46,44 +63,59 @@ class Workbench(widgets.VBox):
             )
         self.model: nn.Module | None = None
         self._inputs_from: Choice | None = None
-        self._last: Run | None = None
+        self._file: str | None = None
+        self._last: _Shown | None = None
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
         self.picker = Picker(self._load)
         self.form = SettingsForm(self._mark_staleness)
         self.button = widgets.Button(description="Export", button_style="primary", disabled=True)
+        self.file_form = FileForm(self._mark_staleness)
+        self.check_button = widgets.Button(description="Check")
+        self.fix_button = widgets.Button(description="Fix", button_style="primary")
         self.problem = Message()
         self.panel = ResultPanel()
-        self._about = label("Choose a model from the list.", "kit-hint")
+        self._about = label("Choose a model or a file from the list.", "kit-hint")
         self._progress = label("", "kit-progress")
-        set_visible(self.form, False)
+        self._show_controls()
+        self.check_button.on_click(lambda _: self._check())
+        self.fix_button.on_click(lambda _: self._fix())
         self.button.on_click(lambda _: self._export())
 
-        action = styled(row(self.button, self._progress), "kit-action")
-        settings = column(label("Inputs", "kit-heading"), self._about, self.form, action)
+        action = styled(
+            row(self.button, self.check_button, self.fix_button, self._progress), "kit-action"
+        )
+        settings = column(
+            label("Inputs", "kit-heading"), self._about, self.form, self.file_form, action
+        )
         cards = styled(row(self.picker, styled(settings, "kit-card", "kit-settings")), "kit-cards")
-        sheet = widgets.HTML(f"<style>{static('workbench.css')}</style>")
-        set_visible(sheet, False)
-        super().__init__([sheet, cards, self.problem, self.panel])
+        super().__init__([style_sheet(), cards, self.problem, self.panel])
         styled(self, "kit-column", "kit-workbench")
         if model is not None:
-            self.picker.choose(model if isinstance(model, nn.Module) else os.fspath(model))
+            self.picker.choose(model)
 
     @property
-    def result(self) -> Export | None:
-        """The last export. Its file lasts until the next one."""
-        return self._last.export if self._last else None
+    def result(self) -> Export | Report | Fix | None:
+        """The last export, check or fix. A file that it wrote lasts until the next one."""
+        return self._last.result if self._last else None
 
     @property
     def code(self) -> str:
-        """The Python that repeats the last export."""
-        return self._last.recipe.code() if self._last else ""
+        """The Python that repeats the last result."""
+        return self._last.code if self._last else ""
 
     @property
     def stale(self) -> bool:
         """Whether the settings differ from those of the result that is shown."""
+        if self._last is None:
+            return False
+        if self._file:
+            now = self.file_form.recipe(self._file)
+            return self._last.recipe != (
+                now if self._last.verb == "Fix" else replace(now, options={})
+            )
         try:
-            return self._last is not None and self._last.recipe != self._recipe()
+            return self._last.recipe != self._recipe()
         except KitError:
             return True
 
@@ -102,7 +134,13 @@ class Workbench(widgets.VBox):
         return Recipe(self.picker.choice, self.form.settings())
 
     def _mark_staleness(self) -> None:
-        self.panel.mark_stale(self.stale)
+        self.panel.mark_stale(self.stale, self._last.verb if self._last else "")
+
+    def _show_controls(self) -> None:
+        for part in (self.file_form, self.check_button, self.fix_button):
+            set_visible(part, self._file is not None)
+        set_visible(self.button, self._file is None)
+        set_visible(self.form, self.model is not None)
 
     @contextmanager
     def _working(self, first_step: str) -> Iterator[None]:
@@ -111,7 +149,7 @@ class Workbench(widgets.VBox):
         def show(text: str) -> None:
             self._progress.value = f"{escape(text)}…" if text else ""
 
-        self.button.disabled = True
+        self.button.disabled = self.check_button.disabled = self.fix_button.disabled = True
         self.problem.show()
         self.add_class("kit-busy")
         show(first_step)
@@ -124,21 +162,58 @@ class Workbench(widgets.VBox):
             show("")
             self.remove_class("kit-busy")
             self.button.disabled = self.model is None
+            self.check_button.disabled = self.fix_button.disabled = False
             self._mark_staleness()
 
     def _load(self) -> None:
         choice = self.picker.choice
         assert choice is not None
-        self.model = None
+        if self._file or choice.is_onnx:  # another file's findings would mislead
+            self._last = None
+            self.panel.show_sections([])
+        self.model = self._file = None
         self._about.value = escape(choice.name)
+        if choice.is_onnx:
+            self._open(choice.name)
+        else:
+            self._load_model(choice)
+        self._show_controls()
+
+    def _open(self, file: str) -> None:
+        with self._working("Opening the file"):
+            self.file_form.show(OnnxFile.open(file).inputs)
+            self._file = file
+        if self._file:
+            self._check()
+
+    def _check(self) -> None:
+        with self._working("Checking"):
+            assert self._file is not None
+            recipe = replace(self.file_form.recipe(self._file), options={})
+            report, code = recipe.check(), recipe.code(fixing=False)
+            self.panel.show_sections(check_sections(report, code))
+            self._last = _Shown("Check", recipe, report, code)
+
+    def _fix(self) -> None:
+        with self._working("Fixing"):
+            assert self._file is not None
+            recipe, folder = self.file_form.recipe(self._file), _new_folder()
+            fixed, code = recipe.fix(Path(folder.name)), recipe.code(fixing=True)
+            progress.step("Drawing the result")
+            self.panel.show_sections(fix_sections(fixed, code))
+            self._last = _Shown("Fix", recipe, fixed, code)
+            self._keep(folder)
+
+    def _load_model(self, choice: Choice) -> None:
         with self._working("Loading the model"), captured(io.StringIO()):
             self.model = choice.load()
             self._about.value = escape(_describe(choice, self.model))
             # Other weights take the same inputs, so what the user typed stays.
-            if self._inputs_from != Choice(choice.name, choice.module):
+            if self._inputs_from != replace(choice, options={}):
                 self._find_inputs(self.model)
-                self._inputs_from = Choice(choice.name, choice.module)
-        set_visible(self.form, self.model is not None)
+                self._inputs_from = replace(choice, options={})
+        if self.model is None:  # the remedy is usually one of these
+            self.picker.loading.unfolded.value = True
 
     def _find_inputs(self, model: nn.Module) -> None:
         progress.step("Finding the model's inputs")
@@ -153,7 +228,7 @@ class Workbench(widgets.VBox):
         with self._working("Exporting"):
             recipe = self._recipe()
             assert self.model is not None
-            folder = tempfile.TemporaryDirectory(prefix="kit-", ignore_cleanup_errors=True)
+            folder = _new_folder()
             export = None
             try:
                 export = recipe.run(self.model, Path(folder.name))
@@ -161,17 +236,27 @@ class Workbench(widgets.VBox):
             except KitError as error:
                 verdict = error_blocks(error)
             progress.step("Drawing the result")
-            self._last = Run(recipe, export)
-            self.panel.show(self._last, verdict)
-            if self._folder:
-                self._folder.cleanup()
-            self._folder = folder
+            self._last = _Shown("Export", recipe, export, recipe.code())
+            self.panel.show(Run(recipe, export), verdict)
+            self._keep(folder)
+
+    def _keep(self, folder: tempfile.TemporaryDirectory[str]) -> None:
+        if self._folder:
+            self._folder.cleanup()
+        self._folder = folder
+
+
+def _new_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="kit-", ignore_cleanup_errors=True)
 
 
 def _describe(choice: Choice, model: nn.Module) -> str:
     sizes = (p.numel() for p in model.parameters() if not nn.parameter.is_lazy(p))
     about = [entry.about for entry in list_models(choice.name) if entry.source == choice.name]
     facts = [*about, count(sum(sizes), "parameter")]
-    if choice.in_zoo and not choice.options.get("pretrained"):
-        facts.append("random weights")
+    if choice.module is None and not choice.options.keys() & {"pretrained", "weights"}:
+        if choice.in_zoo:
+            facts.append("random weights")
+        elif not about and (names_code(choice.name) or choice.name.endswith(".cfg")):
+            facts.append("no weights file, so probably random weights")
     return f"{choice.name}\n{' · '.join(facts)}"

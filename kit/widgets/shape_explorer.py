@@ -1,0 +1,173 @@
+"""Move an input's sizes, and watch every layer's shape."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import ipywidgets as widgets
+from torch import nn
+
+from kit.core.errors import KitError
+from kit.core.specs import shape_text
+from kit.models import trees
+from kit.models.borrowing import borrowed
+from kit.models.example import form_of
+from kit.models.inference import infer_inputs
+from kit.models.inputs import Inputs, TensorInfo
+from kit.models.size_search import Shapes
+from kit.render.blocks import Code, Plot, to_text
+from kit.widgets.parts import (
+    Message,
+    close_all,
+    column,
+    error_blocks,
+    label,
+    replace_children,
+    row,
+    section,
+    set_visible,
+    style_sheet,
+    styled,
+)
+from kit.widgets.picker import choice_of
+from kit.widgets.recipe import call_text
+from kit.widgets.size_sliders import SizeSliders, with_named_axes
+from kit.workflows.trace import ShapeTrace, Sizer
+
+_NAMING_TIME = 8.0
+
+
+class ShapeExplorer(widgets.VBox):
+    """`model` is an `nn.Module` or a source for `kit.load_model`. `inputs` is where to start."""
+
+    def __init__(self, model: nn.Module | str | os.PathLike[str], inputs: Any = None) -> None:
+        if not isinstance(model, nn.Module | str | os.PathLike):
+            raise KitError(
+                f"ShapeExplorer takes an nn.Module or a model's name, not a {type(model).__name__}."
+            )
+        self._choice = choice_of(model)
+        self.model = self._choice.load()
+        self.result: ShapeTrace | None = None
+        self._given_objects = next(trees.leaves(inputs), None) is not None
+        self._known: list[TensorInfo] = []
+        if inputs is None:
+            form = infer_inputs(self.model)
+            self._known = form.tensors
+        else:
+            with borrowed(self.model) as module:
+                form = form_of(module, inputs)
+            with suppress(KitError):  # the axes then get the usual names for their rank
+                self._known = infer_inputs(self.model, time_limit=_NAMING_TIME).tensors
+
+        self.nearest = styled(row(), "kit-wrap", "kit-options", "kit-nearest")
+        self.plot_axis = styled(widgets.Dropdown(), "kit-field")
+        self.plot_button = widgets.Button(description="Plot which sizes work")
+        self._controls, self._plot = column(), Message()
+        self._verdict = styled(Message(), "kit-outcome")
+        self._title, self._layers = label("", "kit-heading"), styled(Message(), "kit-layers")
+        self._python = styled(Message(), "kit-python")
+        self.plot_button.on_click(lambda _: self._draw_plot())
+        answers = column(
+            column(self._verdict, self.nearest),
+            column(self._title, self._layers),
+            column(row(self.plot_button, self.plot_axis, label("", "kit-progress")), self._plot),
+            section("The same in Python", self._python),
+        )
+        super().__init__([style_sheet(), self._controls, styled(answers, "kit-sections")])
+        styled(self, "kit-column", "kit-workbench", "kit-explorer")
+        self._start(form)
+
+    @property
+    def code(self) -> str:
+        """The Python that repeats the trace on the page."""
+        lines, model = self._choice.code()
+        form = self._resized(self.sizes.shapes)
+        inputs = repr({t.name: f"{shape_text(t.shape)}:{t.dtype}" for t in form.tensors})
+        # Specs can't hold the numbers, text and lists that the user's own example may have.
+        if self._given_objects and not (form.args and form.kwargs):
+            arguments = form.as_python().removeprefix("model(").removesuffix(")")
+            inputs = f"({arguments},)" if form.args else f"dict({arguments})"
+            lines.insert(1, "import torch")
+        return "\n".join([*lines, call_text("kit.trace_shapes", [model, inputs], {})])
+
+    def close(self) -> None:
+        close_all(getattr(self, "children", ()))
+        super().close()
+
+    def __repr__(self) -> str:
+        summary = to_text(self.result.summary()) if self.result else ""
+        return f"{summary}\n\nRun this cell in a notebook to move the sizes.".strip()
+
+    def _resized(self, shapes: Shapes) -> Inputs:
+        pairs = zip(self._form.tensors, shapes, strict=True)
+        return replace(self._form, tensors=[replace(info, shape=shape) for info, shape in pairs])
+
+    def _start(self, form: Inputs) -> None:
+        self._form = replace(form, tensors=with_named_axes(form.tensors, self._known))
+        self._sizer = Sizer(self.model, self._form)
+        first = self._sizer.trace(form.shapes)
+        # Real tensors are too slow to follow a slider while it is being dragged.
+        self.sizes = SizeSliders(self._form.tensors, first.on_meta, self._trace)
+        replace_children(self._controls, [self.sizes])
+        names = list(self.sizes.sliders)
+        self.plot_axis.options = names
+        self.plot_axis.value = next(
+            (name for name in ("height", "sequence", *reversed(names)) if name in names), None
+        )
+        self._show(first)
+
+    @contextmanager
+    def _working(self, problem: Message) -> Iterator[None]:
+        self.add_class("kit-busy")
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            problem.show(*error_blocks(error))
+        finally:
+            self.remove_class("kit-busy")
+
+    def _trace(self) -> None:
+        trace = None
+        with self._working(self._verdict):
+            trace = self._sizer.trace(self.sizes.shapes)
+        self._show(trace)
+
+    def _show(self, trace: ShapeTrace | None) -> None:
+        self.result = trace
+        self._plot.show()
+        self._python.show(Code(self.code))
+        self.plot_button.disabled = trace is None or not self.sizes.sliders
+        nearest = trace.nearest if trace else []
+        buttons = [self._button(tuple(other.values())) for other in nearest]
+        replace_children(self.nearest, [label("Nearest sizes that work", "kit-label"), *buttons])
+        set_visible(self.nearest, bool(buttons))
+        set_visible(self._title, bool(trace and trace.layers))
+        if trace:
+            self._verdict.show(*replace(trace, nearest=[]).summary())
+        if trace is None or not trace.layers:
+            self._layers.show()
+            return
+        self._title.value = "Layers that ran, the last one first" if trace.failure else "Layers"
+        table = trace.table()
+        self._layers.show(replace(table, rows=table.rows[::-1]) if trace.failure else table)
+
+    def _button(self, shapes: Shapes) -> Any:
+        button = widgets.Button(description=", ".join(map(shape_text, shapes)))
+        button.button_style = "primary"
+        button.on_click(lambda _: self._go_to(shapes))
+        return button
+
+    def _go_to(self, shapes: Shapes) -> None:
+        if sizes := self.sizes.sizes_of(shapes):
+            self.sizes.move_to(sizes)
+        else:
+            with self._working(self._verdict):
+                self._start(self._resized(shapes))
+
+    def _draw_plot(self) -> None:
+        trace, axes = self.result, self.sizes.moved_with(self.plot_axis.value)
+        assert trace is not None
+        with self._working(self._plot):
+            self._plot.show(Plot("Which sizes work", lambda: trace.plot(axes)))

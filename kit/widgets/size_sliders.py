@@ -1,0 +1,107 @@
+"""A slider for each named axis of a model's inputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import ipywidgets as widgets
+
+from kit.models.inputs import Axis, TensorInfo
+from kit.models.probing.axes import axis_names
+from kit.models.size_search import Shapes
+from kit.widgets.parts import label, row, set_visible, styled
+
+_SIDES = ("height", "width")
+
+
+def with_named_axes(tensors: Sequence[TensorInfo], known: Sequence[TensorInfo]) -> list[TensorInfo]:
+    """Name the axes as in `known` where it fits. Axes share a name only if they share a size."""
+    fits = [len(info.shape) for info in tensors] == [len(info.axes) for info in known]
+    sizes: dict[str, int] = {}
+    named = []
+    for index, info in enumerate(tensors):
+        usual = axis_names(replace(info, batch_axis=0 if info.shape else None))
+        axes = known[index].axes if fits else [Axis(name, "free", "") for name in usual]
+        own = [
+            axis
+            if sizes.setdefault(axis.name, size) == size
+            else replace(axis, name=f"{info.name} {axis.name}")
+            for axis, size in zip(axes, info.shape, strict=True)
+        ]
+        named.append(replace(info, axes=own))
+    return named
+
+
+class SizeSliders(widgets.VBox):
+    """Calls `on_change` once for each move, however many sliders follow it."""
+
+    def __init__(
+        self, tensors: Sequence[TensorInfo], live: bool, on_change: Callable[[], None]
+    ) -> None:
+        self._tensors, self._on_change, self._moving = tensors, on_change, False
+        self.sliders: dict[str, Any] = {}
+        self._numbers: dict[str, Any] = {}
+        lines = [
+            self._line(axis, size, live)
+            for info in tensors
+            for axis, size in zip(info.axes, info.shape, strict=True)
+            if axis.name not in self.sliders
+        ]
+        sides = [self.sliders[name].value for name in _SIDES if name in self.sliders]
+        self.together = widgets.Checkbox(
+            len(sides) == 2 and sides[0] == sides[1],
+            description="Move height and width together",
+            indent=False,
+        )
+        set_visible(self.together, len(sides) == 2)
+        super().__init__([*lines, self.together])
+        styled(self, "kit-column", "kit-close", "kit-card")
+
+    @property
+    def shapes(self) -> Shapes:
+        return tuple(
+            tuple(self.sliders[axis.name].value for axis in info.axes) for info in self._tensors
+        )
+
+    def moved_with(self, name: str) -> Sequence[str]:
+        return _SIDES if name in _SIDES and self.together.value else [name]
+
+    def sizes_of(self, shapes: Shapes) -> dict[str, int] | None:
+        """Where the sliders must stand to give `shapes`, or None if they can't."""
+        sizes: dict[str, int] = {}
+        for info, shape in zip(self._tensors, shapes, strict=True):
+            if len(shape) != len(info.axes):
+                return None
+            for axis, size in zip(info.axes, shape, strict=True):
+                if sizes.setdefault(axis.name, size) != size:
+                    return None
+        return sizes
+
+    def move_to(self, sizes: Mapping[str, int]) -> None:
+        self._moving = True
+        try:
+            for name, size in sizes.items():
+                slider = self.sliders[name]
+                slider.max = max(slider.max, size)
+                slider.value = self._numbers[name].value = size
+        finally:
+            self._moving = False
+        self._on_change()
+
+    def _line(self, axis: Axis, size: int, live: bool) -> Any:
+        least = min(size, 1)
+        slider = widgets.IntSlider(
+            size, min=least, max=max(3 * size, 16), readout=False, continuous_update=live
+        )
+        number = widgets.BoundedIntText(size, min=least, max=2**28)
+        self.sliders[axis.name], self._numbers[axis.name] = slider, number
+
+        def moved(change: Any) -> None:
+            if not self._moving:
+                self.move_to(dict.fromkeys(self.moved_with(axis.name), change.new))
+
+        for control in (slider, number):
+            control.observe(moved, "value")
+        why = label("" if axis.kind == "free" else axis.why, "kit-hint")
+        parts = label(axis.name, "kit-caption"), slider, styled(number, "kit-field"), why
+        return styled(row(*parts), "kit-slider")

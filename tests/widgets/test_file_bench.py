@@ -1,0 +1,134 @@
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime as ort
+import pytest
+import torch
+from test_workbench import declared, in_empty_folder, only, page  # noqa: F401
+
+import kit
+from kit.widgets.findings_view import FindingsView
+from kit.widgets.saving import SaveBar
+from kit.widgets.viewer import CAUSE, PATH, SYMPTOM
+
+UNPADDED = """<ir_version: 8, opset_import: ["" : 17]>
+g (float[1,2,13,13] x) => (float[1,4,13,13] y) {
+    [pool] p = MaxPool <kernel_shape = [2, 2], strides = [1, 1]> (x)
+    [relu] r = Relu(p)
+    [route] y = Concat <axis = 1> (r, x)
+}"""
+BATCH_ONE = """<ir_version: 8, opset_import: ["" : 17]>
+g (float[1,2,3] x) => (float[1,6] y) <int64[2] shape = {1, 6}> { [flat] y = Reshape(x, shape) }"""
+NET = """from torch import nn
+class Net(nn.Linear):
+    def __init__(self, width, classes=2):
+        super().__init__(width, classes)
+"""
+
+
+def saved(text, name="m.onnx"):
+    onnx.save(onnx.parser.parse_model(text), name)
+    return name
+
+
+def pasted(bench):
+    variables = {}
+    exec(bench.code, variables)
+    return variables
+
+
+def test_a_reports_first_error_is_coloured():
+    viewer = kit.view(kit.check(saved(UNPADDED)))
+    assert dict(viewer._colours) == {"pool": CAUSE, "relu": PATH, "route": SYMPTOM}
+    assert [text for text, _ in viewer._legend] == ["cause", "path", "symptom"]
+    assert viewer._selection["name"] == "pool"
+
+
+def test_a_weight_is_shown_at_its_reader_and_a_file_wide_finding_nowhere():
+    viewer = kit.view(saved(BATCH_ONE))
+    viewer.show_finding(kit.Finding("code", "error", "shape", "shape", ""))
+    assert dict(viewer._colours) == {"flat": CAUSE}
+    viewer.show_finding(kit.Finding("code", "error", "", "", ""))
+    assert viewer._colours == viewer._legend == []
+
+
+def test_a_listed_file_is_checked_at_the_sizes_typed():
+    saved(BATCH_ONE)
+    bench = kit.Workbench()
+    assert ["m.onnx", "m.onnx (file)"] in bench.picker.matches.rows
+    bench.picker.matches.chosen = "m.onnx"
+    assert not bench.result.errors
+    bench.file_form.simplify.value = True
+    assert not bench.stale
+    bench.file_form.sizes["x"].value = "4, 2, 3"
+    assert bench.stale
+    bench.check_button.click()
+    assert bench.result.errors and not bench.stale
+    assert pasted(bench)["result"].findings == bench.result.findings
+    assert only(FindingsView, bench).viewer._colours
+
+
+@pytest.mark.parametrize("batch", ["Number", "Dynamic"])
+def test_fix_rebatches_and_its_python_writes_the_same_graph(batch, tmp_path):
+    bench = kit.Workbench(saved(BATCH_ONE))
+    form = bench.file_form
+    form.batch.value, form.batch_size.value, form.opset.value = batch, 5, 18
+    bench.fix_button.click()
+    assert bench.result.proof == "stacked", page(bench)
+    assert [file.name for file in tmp_path.iterdir()] == ["m.onnx"]
+    only(SaveBar, bench).save.click()
+    assert (declared("m.fixed.onnx")[0][0] == 5) == (batch == "Number")
+    x = np.arange(30, dtype=np.float32).reshape(5, 2, 3)
+    assert (ort.InferenceSession("m.fixed.onnx").run(None, {"x": x})[0] == x.reshape(5, 6)).all()
+    again = onnx.load(pasted(bench)["result"].path)
+    assert again.graph == onnx.load(bench.result.path).graph
+    assert again.opset_import[0].version == 18
+
+
+def test_a_file_that_is_no_model_clears_the_last_ones_findings(tmp_path):
+    bench = kit.Workbench(saved(UNPADDED))
+    (tmp_path / "notes.onnx").write_text("not a model")
+    bench.picker.choose("notes.onnx")
+    assert bench.result is None and "notes.onnx" in bench.problem.value
+    assert bench.fix_button.layout.display == "none"
+
+
+def test_arguments_and_weights_reach_the_model_and_the_python(tmp_path):
+    (tmp_path / "net.py").write_text(NET)
+    weights = torch.nn.Linear(4, 3).state_dict()
+    torch.save(weights, "best.pt")
+    bench = kit.Workbench("net.py:Net")
+    loading = bench.picker.loading
+    assert bench.model is None and loading.unfolded.value
+    loading.arguments.value = "width=4, classes=3"
+    assert "random weights" in page(bench)
+    loading.weights.value = '"best.pt"'
+    assert "random weights" not in page(bench)
+    bench.button.click()
+    assert bench.result.ok
+    for model in (bench.model, pasted(bench)["model"]):
+        assert torch.equal(model.weight, weights["weight"])
+
+
+@pytest.mark.parametrize("text", ["4", "width=", "width=len('a')", "trust=True", "**{'a': 1}"])
+def test_arguments_are_plain_named_values(text, tmp_path):
+    (tmp_path / "net.py").write_text(NET)
+    bench = kit.Workbench("net.py:Net")
+    bench.picker.loading.arguments.value = text
+    assert bench.model is None and "Can&#x27;t build" not in bench.problem.value
+
+
+def test_trust_is_given_to_one_file():
+    for name in ("a.pt", "b.pt"):
+        torch.save(torch.nn.Linear(2, 2), name)
+    bench = kit.Workbench("a.pt")
+    loading = bench.picker.loading
+    assert bench.model is None and "trust" in bench.problem.value
+    loading.trust.value = True
+    bench.button.click()
+    assert "trust=True" in bench.code and bench.result.ok
+    bench.picker.choose("b.pt")
+    assert bench.model is None and not loading.trust.value
+    loading.trust.value = True
+    loading.weights.value = "a.pt"
+    assert bench.model is None and not loading.trust.value
