@@ -108,7 +108,7 @@ def _silent_symptom(file: OnnxFile, plan: BatchPlan, first: Hold, run: Run, batc
 def _origin(hold: Hold) -> Step:
     """The node that repeats a constant for the batch, if the one that takes it isn't to blame."""
     for stretch in hold.move.stretches[:1]:
-        name = hold.step.inputs[stretch.index]
+        name = hold.step.inputs[stretch.position]
         while (step := hold.program.producers.get(name)) and step.inputs:
             if step.op in _REPEATERS:
                 return step

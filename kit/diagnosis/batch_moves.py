@@ -46,7 +46,7 @@ class Size(NamedTuple):
 class Stretch(NamedTuple):
     """An input made for one batch size, whose first sample is to be repeated."""
 
-    index: int
+    position: int
     axis: int
     inner: int
     broadcasts: bool
@@ -61,6 +61,7 @@ class Move:
     lists: Mapping[int, list[int]] = field(default_factory=dict)  # whole inputs
     attributes: Mapping[str, Any] = field(default_factory=dict)
     stretches: tuple[Stretch, ...] = ()
+    indexes: bool = False  # its indices count samples too, and are made anew for the batch
     passes_on: bool = False  # the node becomes an Identity
     inner: int | None = None
     lifted: bool | None = None  # None: as its inputs are

@@ -185,12 +185,29 @@ def _gather(site: Site) -> list[Move]:
     if site.step.attributes.get("axis", 0) % len(source.shape) != source.axis:
         return []
     scalar = not indices.shape
+    is_flat = len(source.shape) == 1 and source.inner and source.inner * site.batch == source.size
+    if is_flat and indices.axis is None and indices.shape[1:] and indices.shape[0] == site.batch:
+        reason = f"picks from the flattened batch by indices made for batch {site.batch}"
+        return [Move(spoils=True), Move(reason, indexes=True, inner=1)]
     if indices.probe.numbers != tuple(range(source.size)) or len(indices.shape) > 1:
         return []
     if scalar and source.axis:
         return []
     reason = f"takes only {list(indices.probe.numbers)} of axis {source.axis}, which is the batch"
     return [Move(spoils=True), Move(reason, passes_on=True, lifted=scalar or None)]
+
+
+def _scatter(site: Site) -> list[Move]:
+    """An assignment such as `y[..., :2] = xy` lists every place that it writes to."""
+    source, indices, updates = site.inputs
+    fixed = indices.axis is None and len(indices.shape) > 1 and indices.shape[0] == site.batch
+    if source.axis != 0 or source.size != site.batch or not fixed or not indices.shape[-1]:
+        return []
+    if updates.axis is None and (indices.base.value or (0,))[0]:
+        return []  # one certain sample is written to
+    reason = f"writes to places that are listed for batch {site.batch}"
+    stretches = (Stretch(2, 0, 1, False),) if updates.axis is None else ()
+    return [Move(reason, indexes=True, stretches=stretches)]
 
 
 def _squeeze(site: Site) -> list[Move]:
@@ -230,8 +247,10 @@ def _after_lifting(site: Site) -> Move | None:
         change = site.with_list("axes", 3, shifted(site.listed("axes", 3) or range(len(ends))), 10)
     elif step.op in ("Squeeze", "Unsqueeze") or step.op.startswith("Reduce"):
         since = 18 if step.op.startswith("Reduce") and step.op != "ReduceSum" else 13
-        axes = site.listed("axes", 1) or [] if step.op == "Squeeze" else site.listed("axes", 1)
-        if axes := shifted(range(rank - 1) if axes is None else axes):
+        stated = site.listed("axes", 1)
+        if stated is None and step.op != "Squeeze":
+            stated = list(range(rank - 1))
+        if axes := shifted(stated or ()):
             change = site.with_list("axes", 1, axes, since)
     elif site.inputs[0].lifted:
         old_softmax = step.op in _SOFTMAX and step.opsets[""] < 13
@@ -277,7 +296,7 @@ def _with_constants(site: Site) -> list[Move]:
             stretches.append(Stretch(other, axis, inner, broadcasts and inner == 1))
     if not stretches or source.inner != inner:
         return []
-    first = site.inputs[stretches[0].index]
+    first = site.inputs[stretches[0].position]
     reason = (
         f"takes a {shape_text(first.shape)} value that is made for batch {site.batch} "
         f"on axis {stretches[0].axis}"
@@ -295,5 +314,6 @@ _RULES: dict[str, Callable[[Site], list[Move]]] = {
     "Resize": _resize,
     "Slice": _slice,
     "Gather": _gather,
+    "ScatterND": _scatter,
     "Squeeze": _squeeze,
 }

@@ -74,7 +74,9 @@ class Walk:
     ) -> list[Tracked]:
         base = self._infer(step, [value.base for value in values])
         probe = self._infer(step, [value.probe for value in values])
-        site = Site(step, values, base and base[0], probe and probe[0], self.batch)
+        site = Site(
+            step, values, base[0] if base else None, probe[0] if probe else None, self.batch
+        )
         move, key = Move(), None
         if any(value.axis is not None for value in values):
             moves = moves_at(site)
@@ -123,6 +125,8 @@ class Walk:
             shape = list(facts[index].shape or ())
             shape[axis] = inner * batch
             facts[index] = Fact(facts[index].dtype, tuple(shape))
+        if move.indexes:
+            facts[1] = Fact(facts[1].dtype, (batch, *(facts[1].shape or ())[1:]))
         return self._infer(acting, facts)
 
     def _as_declared(self, step: Step, values: Sequence[Tracked], program: Program) -> Any:
@@ -242,7 +246,7 @@ def best_walk(
     def walked(picks: Mapping[Any, int]) -> Walk:
         return Walk(operators, batch, names, picks).through(program, inputs)
 
-    walk, accepted, budget = walked({}), set(), _MAX_WALKS
+    walk, accepted, budget = walked({}), set[Any](), _MAX_WALKS
     while trouble := next((t for t in walk.troubles if t.place not in accepted), None):
         for picks in _other_picks(walk, trouble):
             if (budget := budget - 1) < 0:

@@ -49,9 +49,12 @@ class BatchWriter:
         for index, sizes in move.sizes.items():
             words.append(self._resize(hold, index, dict(sizes)))
         for stretch in move.stretches:
-            name = node.input[stretch.index]
-            node.input[stretch.index] = self._stretch(hold, stretch)
+            name = node.input[stretch.position]
+            node.input[stretch.position] = self._stretch(hold, stretch)
             words.append(f'the first sample of "{name}" now serves the whole batch')
+        if move.indexes:
+            (self._gather_rows if node.op_type == "Gather" else self._scatter_rows)(hold)
+            words.append("the first sample's indices now serve the whole batch")
         outputs = list(node.output)
         position = next(i for i, other in enumerate(self._graph.node) if other.output == outputs)
         for added in reversed(self._pending):
@@ -105,7 +108,7 @@ class BatchWriter:
         return f"{old} is now [{', '.join(map(str, shown))}]"
 
     def _stretch(self, hold: Hold, stretch: Stretch) -> str:
-        name, shape = hold.step.inputs[stretch.index], hold.inputs[stretch.index].shape
+        name, shape = hold.step.inputs[stretch.position], hold.inputs[stretch.position].shape
         if shape[stretch.axis] != stretch.inner:
             bounds = {"starts": [0], "ends": [stretch.inner], "axes": [stretch.axis]}
             if self.opset < 10:
@@ -123,6 +126,26 @@ class BatchWriter:
         return self._node(
             "Expand" if stretch.inner == 1 and self.opset > 7 else "Tile", name, repeats
         )
+
+    def _gather_rows(self, hold: Hold) -> None:
+        node = hold.step.node
+        rows = self._node("Reshape", node.input[0], self._constant([-1, hold.inputs[0].inner]))
+        node.input[:] = rows, self._node("Gather", node.input[1], self._constant(0))
+        del node.attribute[:]
+        node.attribute.append(helper.make_attribute("axis", 1))
+
+    def _scatter_rows(self, hold: Hold) -> None:
+        node, shape = hold.step.node, hold.inputs[1].shape
+        zero, one = self._constant(0), self._constant(1)
+        end = (
+            self._constant(self.batch)
+            if self.batch
+            else self._node("Gather", self._batch_size(), zero)
+        )
+        column = self._constant([-1] + [1] * (len(shape) - 1))
+        samples = self._node("Reshape", self._node("Range", zero, end, one), column)
+        offsets = self._node("Mul", samples, self._constant(np.arange(shape[-1]) == 0))
+        node.input[1] = self._node("Add", self._node("Gather", node.input[1], zero), offsets)
 
     def _batch_size(self) -> str:
         """A list of one number, made at the top of the main graph so that every node sees it."""

@@ -18,7 +18,10 @@ from kit.repairs.rebatch import Batch, rebatch_with_plan
 
 _MAX_ROUNDS = 60
 _ABOUT_STORED_SHAPES = {"declare", "refresh_shapes"}
-_CHANGES_NUMBERS = {"set_attribute", "set_constant", "clear_training_mode", "cast_input"}
+_KEEPS_NUMBERS = {
+    *("refresh_shapes", "store_missing_shapes", "sort_nodes", "rename_duplicates"),
+    *("remove_nodes", "set_ir_version", "set_opset", "declare"),
+}
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,13 @@ class Draft:
         self.choices: list[Choice] = []
         self.plan: BatchPlan | None = None  # set if the original can't stand for the new batch
         self.changes = pinning.restate_fixed_sizes(self.file, wishes.shapes)
-        self.resized = bool(self.changes)
+        # The sizes that the user asked for are not what a repair may change.
+        self.resized = {port.name for port in self.file.inputs if port not in original.inputs}
         if self.resized:
             store_shapes(self.file, refresh=True)
         holds_batch = self._repair()
         self.repaired = self.file.copy()
-        pinned = pinning.pin(self.file, wishes.shapes)
-        self.changes += pinned
+        self.changes += pinning.pin(self.file, wishes.shapes)
         self._rebatch(wishes.batch, holds_batch)
         if holds_batch:
             self._repair()
@@ -73,7 +76,7 @@ class Draft:
     @property
     def changes_numbers(self) -> bool:
         kinds = {edit["kind"] for choice in self.choices for edit in choice.repair.edits}
-        return self.resized or bool(kinds & _CHANGES_NUMBERS)
+        return bool(self.resized or kinds - _KEEPS_NUMBERS)
 
     @property
     def alternatives(self) -> list[str]:
@@ -94,7 +97,8 @@ class Draft:
                 kinds = {edit["kind"] for repair in finding.repairs[:1] for edit in repair.edits}
                 # The stated outputs are evidence of what a batch that is fixed inside should give.
                 waits = holds_batch and kinds <= _ABOUT_STORED_SHAPES
-                if kinds and not waits and finding.repairs not in done:
+                waits |= kinds <= {"store_missing_shapes"}  # that is done last
+                if not (waits or finding.repairs in done or finding.cause in self.resized):
                     self._make(finding)
                     break
             else:

@@ -74,9 +74,9 @@ class Prover:
         draft = self.draft
         try:
             comparison = _compared(self._runner_of(self.original, "the original"), runner, slots)
-            if comparison.status != "failed" or not draft.changes_numbers:
+            if comparison.ok or not draft.changes_numbers:
                 return _outcome(comparison, "stacked" if draft.plan else "original")
-            why = "The repair changes the original's numbers"
+            why = "The repair changes what the original computes"
         except RunError:
             why = "The original doesn't run"
         # What was done after the repairs can still be held against the repaired graph.

@@ -81,6 +81,14 @@ def test_a_size_that_the_graph_cannot_take_fails(tmp_path):
     assert result.status == "failed" and result.path.name == "net.failed.onnx"
 
 
+def test_a_fixed_size_can_be_restated_and_is_not_taken_back(tmp_path):
+    text = "(float[1,1,6,6] x) => (float[1,3] y) { f = Flatten(x) y = Gemm(f, w) }"
+    path = save(tmp_path, text, w=(16, 3))
+    assert fix(path, inputs="1x1x4x4").proof == "shapes fit"
+    result = fix(path, inputs="1x1x5x5")
+    assert result.status == "failed" and result.after.inputs[0].shape == (1, 1, 5, 5)
+
+
 def test_shapes_that_fit_are_called_no_more_than_that(tmp_path):
     result = fix(neck(tmp_path, [0, 0, 0, 0]), batch="dynamic")
     assert result.ok and result.proof == "shapes fit", result

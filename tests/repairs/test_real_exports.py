@@ -25,6 +25,20 @@ def shufflenet():
     return model
 
 
+class InPlace(torch.nn.Conv2d):
+    """YOLOv5's head as it was first written, and a view that is exported as a flat Gather."""
+
+    def __init__(self):
+        super().__init__(3, 6, 1)
+
+    def forward(self, x):
+        y = super().forward(x).permute(0, 2, 3, 1).sigmoid()
+        y[..., :2] = y[..., :2] * 2 - 0.5
+        y[..., 5] = 1
+        pooled = torch.nn.functional.adaptive_avg_pool2d(y.contiguous().permute(0, 3, 1, 2), 1)
+        return pooled.flatten(1)
+
+
 def exported(model, shape, path, dynamo=False):
     torch.onnx.export(
         model.eval(),
@@ -45,7 +59,7 @@ def assert_like(model, path, shape):
 
 
 @pytest.mark.parametrize(("dynamo", "traced"), [(False, 1), (True, 1), (False, 2)])
-@pytest.mark.parametrize("build", [vit, shufflenet])
+@pytest.mark.parametrize("build", [vit, shufflenet, InPlace])
 def test_a_fixed_batch_becomes_dynamic(tmp_path, build, dynamo, traced):
     model = build().eval()
     with torch.no_grad():
