@@ -10,7 +10,7 @@ from kit.diagnosis.candidates import (
     Candidate,
     Pairs,
     clashing_sizes,
-    missing_transposes,
+    missing_nodes,
     shape_candidates,
     type_candidates,
 )
@@ -119,7 +119,7 @@ class Inquiry:
                 if step is self.symptom or step.op == "Cast"
                 else ()
             )
-        extra = missing_transposes(step, self.flow) if self.fault and step is self.symptom else ()
+        extra = missing_nodes(step, self.flow) if self.fault and step is self.symptom else ()
         return (*shape_candidates(step, self.flow, self.habits, self.pairs), *extra)
 
     @property
@@ -179,8 +179,8 @@ class Inquiry:
     ) -> Verdict:
         cost = effort + 2.5 * self._only_by_broadcast(run)
         penalty = self.evidence.penalty(run)
-        if isinstance(what_if, InputChange) and self._outputs_follow(what_if):
-            penalty = max(penalty - 3, 0)
+        if isinstance(what_if, InputChange) and self._outputs_follow(what_if, run):
+            penalty = max(penalty - 2.4, 0)
         if run.faults:
             # Another fault may lie ahead. The later it comes, the likelier it is its own.
             first = self.flow.order.get(run.faults[0].step, 0) / len(self.flow.order)
@@ -188,12 +188,18 @@ class Inquiry:
         self._best = min(self._best, cost + penalty)
         return Verdict(what_if, effort, cost + penalty, run, alike)
 
-    def _outputs_follow(self, change: InputChange) -> bool:
+    def _outputs_follow(self, change: InputChange, run: Run) -> bool:
         """Whether the outputs state the input's own size, so that they were edited with it."""
-        before = self.subject.inputs[change.name].shape or ()
-        stated = (self.evidence.stated[name].shape or () for name in self.evidence.outputs)
-        return change.code == "input-size" and any(
-            len(s) > 2 and s[2:] == before[2:] for s in stated
+        before = (self.subject.inputs[change.name].shape or ())[2:]
+        after = (change.facts[change.name].shape or ())[2:]
+        return (
+            change.code == "input-size"
+            and before != after
+            and any(
+                (self.evidence.stated[name].shape or ())[2:] == before
+                and (got.shape or ())[2:] == after
+                for name, got in zip(self.evidence.outputs, run.outputs, strict=True)
+            )
         )
 
     def _only_by_broadcast(self, run: Run) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, permutations
+from itertools import combinations, pairwise, permutations
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from kit.core.specs import shape_text
 from kit.diagnosis import edits
 from kit.diagnosis.flow import Flow
 from kit.diagnosis.usual import CONVS, POOLS, SIZING_INPUTS, Habits, Window
-from kit.graph.facts import Fact
+from kit.graph.facts import Fact, product
 from kit.graph.program import Step
 from kit.graph.propagation import Change, Fault
 from kit.graph.walk import dtype_name
@@ -228,7 +228,7 @@ def _variants(
     for a, b in combinations(range(count), 2) if count <= 6 else ():
         yield 1.5, _swapped(numbers, a, b)
     if role in ("sizes", "shape") and count > 2:
-        for a, b in zip(pairs, pairs[1:], strict=False):
+        for a, b in pairwise(pairs):
             yield from ((1.7, [*numbers[:-2], b[side], a[side]]) for side in (0, 1))
 
 
@@ -281,7 +281,7 @@ def _other_weights(step: Step, flow: Flow, pairs: Pairs) -> Iterator[Candidate]:
         for old, new in (pair for a, b in pairs for pair in ((a, b), (b, a))):
             for axis in (axis for axis, size in enumerate(shape) if size == old):
                 resized = {index: Fact(fact.dtype, (*shape[:axis], new, *shape[axis + 1 :]))}
-                words = f"use {shape_text(resized[index].shape)} weights in place of {shape_text(shape)}"
+                words = f"use weights of shape {shape_text(resized[index].shape)}"
                 yield Candidate(Change(step, inputs=resized), 3, words)
                 others = [i for i in range(index + 1, len(facts)) if facts[i].shape == (old,)]
                 if others:
@@ -289,7 +289,15 @@ def _other_weights(step: Step, flow: Flow, pairs: Pairs) -> Iterator[Candidate]:
                     yield Candidate(Change(step, inputs=resized | biases), 3.1, words)
 
 
-def missing_transposes(step: Step, flow: Flow) -> Iterator[Candidate]:
+def missing_nodes(step: Step, flow: Flow) -> Iterator[Candidate]:
+    """A Flatten or a Transpose that should stand before the step."""
+    for fact in flow.inputs(step)[: step.op in ("Gemm", "MatMul")]:
+        if fact.shape and len(fact.shape) > 2:
+            flat = Fact(fact.dtype, (fact.shape[0], product(fact.shape[1:])))
+            edit = edits.flatten_input(step.name, 0)
+            yield Candidate(
+                Change(step, inputs={0: flat}), 2.4, "put a Flatten before input 0", [edit]
+            )
     for index, fact in enumerate(flow.inputs(step)):
         if fact.shape and not flow.is_constant(step, index):
             rank = len(fact.shape)

@@ -62,7 +62,7 @@ def constant_findings(file: OnnxFile, scan_weights: bool) -> tuple[list[Finding]
             array = file.array(tensor)
         except (KitError, ValueError, KeyError, TypeError) as error:
             place = next((e.value for e in tensor.external_data if e.key == "location"), "")
-            short = f'"{name}" does not hold the {math.prod(tensor.dims):,} numbers of its shape and type'
+            short = f'"{name}" does not hold the {math.prod(tensor.dims):,} numbers of its shape'
             unreadable[place].append((name, str(error) if isinstance(error, KitError) else short))
             continue
         if "float" in array.dtype.name and readers[name] and not np.isfinite(array).all():
@@ -116,9 +116,10 @@ def training_findings(subject: Subject) -> list[Finding]:
             ratio, mode = (fact.numbers for fact in (*flow.inputs(step)[1:3], UNKNOWN, UNKNOWN)[:2])
             if mode and mode[0] and ratio != (0,):
                 training.append(step)
-        elif step.op == "BatchNormalization":
-            if step.attributes.get("training_mode") or any(step.outputs[1:]):
-                training.append(step)
+        elif step.op == "BatchNormalization" and (
+            step.attributes.get("training_mode") or any(step.outputs[1:])
+        ):
+            training.append(step)
     if not training:
         return []
     # A graph that hands its statistics on is meant for training.

@@ -1,25 +1,19 @@
 """Trying the dynamic axes at other sizes: which they take, and what holds them to one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-
-import numpy as np
 
 from kit.core.findings import Finding, Repair
 from kit.core.specs import shape_text
 from kit.diagnosis import edits
-from kit.diagnosis.candidates import Candidate, with_constant
-from kit.diagnosis.evidence import contradicts, with_named_sizes
+from kit.diagnosis.evidence import with_named_sizes
+from kit.diagnosis.held_lengths import FROM_SHAPE, cut_lengths, free_lengths, holder
 from kit.diagnosis.size_rules import SizeRule, advice, capped, rule_around
 from kit.diagnosis.subject import Subject, finding_at, label, offer
 from kit.graph.facts import Fact
-from kit.graph.program import Step
-from kit.graph.propagation import Change, Fault, Run
+from kit.graph.propagation import Fault, Run
 from kit.render.blocks import count, listed
-
-_MAX_REWRITES = 400
-_MAX_SUSPECTS = 60
 
 
 @dataclass
@@ -66,6 +60,7 @@ class _Surveyor:
         if fault and not any(finding.severity == "error" for finding in findings):
             findings[:] = [self.refused(asked, fault, rules)]
         elif not fault:
+            findings += cut_lengths(self.subject, [name for name in names if name not in fixed])
             findings += self.noted(
                 {g: r for g, r in rules.items() if not r.is_fixed and r.step > 1}
             )
@@ -97,18 +92,28 @@ class _Surveyor:
             return bool(self.run_at({name: asked.sizes[name] for name in group}).faults)
 
         failing = [group for group in rules if fails(group)] or list(rules)
+        # Height and width usually share their rule, which is then told once.
+        alike: dict[tuple[str, int], tuple[str, ...]] = {}
+        for group in failing:
+            key = str(rules[group]), asked.sizes[group[0]]
+            alike[key] = alike.get(key, ()) + group
+        rules = {
+            axes: next(rules[g] for g in failing if g[0] == axes[0]) for axes in alike.values()
+        }
+        failing = list(rules)
         name = self.input_of(failing[0][0])
         reasons, fixes = [], []
         for group in failing:
             equal = ", and they must be equal" * (len({asked.sizes[axis] for axis in group}) > 1)
             reasons.append(f"for {listed(group)} the graph takes {rules[group]}{equal}")
             fixes.append(f"{listed(group)}: {advice(rules[group], asked.sizes[group[0]])}")
+        shape = shape_text(asked.inputs[name].shape)
         return finding_at(
             fault.step.node,
             "input-size",
             fault.message,
             cause=name,
-            reason=f'the input "{name}" is {shape_text(asked.inputs[name].shape)}; {"; ".join(reasons)}',
+            reason=f'the input "{name}" is {shape}; {"; ".join(reasons)}',
             suggestion="\n".join(fixes),
             path=asked.flow.path(name, fault.step),
         )
@@ -148,9 +153,15 @@ class _Surveyor:
         rule = next(rule for group, rule in rules.items() if axes[0] in group)
         at = ", ".join(f"{name}={size}" for name, size in other.items())
         message = f"at {at}, {fault.message}"
-        claim = f"{listed(axes)} {'are' if axes[1:] else 'is'} declared dynamic, and the graph takes {rule}"
-        rewrites, complete = _free(base, [other, {name: 4 * base.sizes[name] for name in axes}])
-        cause = rewrites[0].change.step if rewrites else _holder(trial, fault, sizes)
+        verb = "are" if axes[1:] else "is"
+        takes = "one size" if len(set(sizes)) > 1 else str(rule)
+        claim = f"{listed(axes)} {verb} declared dynamic, and the graph takes {takes}"
+        if len(set(sizes)) > 1:
+            claim += f": {shape_text(sizes)}"
+        rewrites, complete = free_lengths(
+            base, [other, {name: 4 * base.sizes[name] for name in axes}]
+        )
+        cause = rewrites[0].change.step if rewrites else holder(trial, fault, sizes)
         if cause is None:
             name = self.input_of(axes[0])
             reason = f"{claim}: the weights of {label(fault.step.node)} were made for that size"
@@ -162,7 +173,7 @@ class _Surveyor:
                     severity="warning",
                     cause=name,
                     reason=reason,
-                    suggestion="pin the axes with kit.fix(inputs=...), or train a model that takes any size",
+                    suggestion="pin the axes with kit.fix(inputs=...)",
                 )
             ]
         facts = trial.flow.inputs(cause)
@@ -180,7 +191,7 @@ class _Surveyor:
         reason = f"{label(cause.node)} has a constant{holds}; {claim}"
         repairs, suggestion = (
             [],
-            "take the size from the tensor in your model (x.shape[i], not int() or len()), and export again",
+            FROM_SHAPE,
         )
         if complete:
             more = f", and likewise on {count(len(rewrites) - 1, 'later node')}" * (
@@ -208,88 +219,3 @@ class _Surveyor:
                 repairs=repairs,
             )
         ]
-
-
-def _free(base: Subject, others: list[dict[str, int]]) -> tuple[list[Candidate], bool]:
-    """Changes that do nothing at the size that works and let others through, and if they suffice."""
-    rewrites: dict[Step, Candidate] = {}
-    for sizes in reversed(others):
-        trial = base.at(sizes)
-        run = trial.engine.rerun(trial.run, [c.change for c in rewrites.values()])
-        while run.faults and len(rewrites) < _MAX_REWRITES:
-            symptom, best = run.faults[0].step, None
-            changes = [c.change for c in rewrites.values()]
-            for candidate in _looser(base, symptom, rewrites):
-                after = base.engine.rerun(run, [*changes, candidate.change], give_up=lambda f: True)
-                reached = (
-                    base.flow.order.get(after.faults[0].step, 0) if after.faults else float("inf")
-                )
-                if reached > (best[0] if best else base.flow.order.get(symptom, float("inf"))):
-                    best = reached, candidate
-            if not best:
-                # The second size is any that the user asked for, which may break a rule as well.
-                return list(rewrites.values()), bool(rewrites) and sizes is others[0]
-            rewrites[best[1].change.step] = best[1]
-            run = base.engine.rerun(run, [*changes, best[1].change])
-    return list(rewrites.values()), bool(rewrites) and len(rewrites) < _MAX_REWRITES
-
-
-def _looser(base: Subject, symptom: Step, done: Mapping[Step, Candidate]) -> Iterator[Candidate]:
-    flow = base.flow
-    if symptom not in flow.home:
-        return
-    steps = (s for s in flow.upstream(symptom) if isinstance(s, Step) and s not in done)
-    for step in [s for s in steps if s.op in ("Reshape", "Resize", "Expand")][:_MAX_SUSPECTS]:
-        facts, index = flow.inputs(step), len(step.inputs) - 1
-        numbers, shape = facts[index].numbers, facts[0].shape
-        if not (numbers and shape and facts[0].elements and flow.is_constant(step, index)):
-            continue
-        options = []
-        if step.op == "Resize" and index == 3 and len(numbers) == len(shape):
-            scales = np.array(numbers, np.float32) / np.array(shape, np.float32)
-            changes = [edits.set_constant(step.name, 2, scales), edits.set_input(step.name, 3, "")]
-            words = f"set scales={scales.tolist()} in place of sizes"
-            options.append(Candidate(Change(step, inputs={2: scales, 3: None}), 1, words, changes))
-        elif step.op == "Reshape":
-            copied = [0 if (n,) == shape[i : i + 1] and i else n for i, n in enumerate(numbers)]
-            places = [i for i, n in enumerate(numbers) if n > 1]
-            lists = [[0 if j == i else n for j, n in enumerate(numbers)] for i in places]
-            # Sizes that the -1 stood for are written out, to free it for another axis.
-            whole = flow.outputs(step)[0].shape or ()
-            for start in (numbers, copied):
-                spelt = (
-                    [whole[j] if n == -1 else n for j, n in enumerate(start)] if whole else start
-                )
-                lists += [[-1 if j == i else n for j, n in enumerate(spelt)] for i in places]
-            options += [with_constant(step, 1, index, facts[index], n) for n in (*lists, copied)]
-        for option in options:
-            outputs = base.engine.outcome(option.change, facts).outputs
-            if outputs and not contradicts(flow.outputs(step)[0], outputs[0]):
-                yield option
-
-
-def _holder(trial: Subject, fault: Fault, sizes: list[int]) -> Step | None:
-    """The node whose constant holds the size, or None if it is a layer's weights."""
-    if (
-        fault.step.op in ("Gemm", "MatMul", "Conv", "LSTM", "GRU", "RNN")
-        or "Normalization" in fault.step.op
-    ):
-        if trial.flow.is_constant(fault.step, 1):
-            return None
-    for step in trial.flow.upstream(fault.step):
-        if isinstance(step, Step) and step.op in (
-            "Reshape",
-            "Expand",
-            "Resize",
-            "Tile",
-            "Split",
-            "Slice",
-        ):
-            constants = [
-                f
-                for i, f in enumerate(trial.flow.inputs(step))
-                if i and trial.flow.is_constant(step, i)
-            ]
-            if any(size in (fact.numbers or ()) for fact in constants for size in sizes):
-                return step
-    return fault.step

@@ -38,6 +38,10 @@ def transpose_input(node: str, index: int, perm: Sequence[int]) -> Edit:
     return {"kind": "transpose_input", "node": node, "index": index, "perm": list(perm)}
 
 
+def flatten_input(node: str, index: int) -> Edit:
+    return {"kind": "flatten_input", "node": node, "index": index}
+
+
 def cast_input(node: str, index: int, dtype: int) -> Edit:
     return {"kind": "cast_input", "node": node, "index": index, "dtype": dtype}
 
@@ -172,6 +176,10 @@ def _transpose_input(file: OnnxFile, node: str, index: int, perm: list[int]) -> 
     _insert_before(file, node, index, "Transpose", perm=perm)
 
 
+def _flatten_input(file: OnnxFile, node: str, index: int) -> None:
+    _insert_before(file, node, index, "Flatten")
+
+
 def _insert_before(file: OnnxFile, node: str, index: int, op: str, **attributes: Any) -> None:
     graph, position, found = _find(file, node)
     old = found.input[index]
@@ -286,6 +294,7 @@ _APPLY: dict[str, Callable[..., object]] = {
     "set_constant": _set_constant,
     "set_input": _set_input,
     "transpose_input": _transpose_input,
+    "flatten_input": _flatten_input,
     "cast_input": _cast_input,
     "cast_output": _cast_output,
     "declare": _declare,

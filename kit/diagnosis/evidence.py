@@ -67,7 +67,7 @@ class Evidence:
         run = subject.run
         self.stated = with_named_sizes(run.program, subject.sizes)
         self.outputs = run.program.outputs
-        stale = [value for value in stale_values(run)]
+        stale = list(stale_values(run))
         self.stale_steps = [value.run.program.producers[value.name] for value in stale]
         inside = [name for name in self.stated if name not in self.outputs]
         # Shapes that agree with a broken graph may have been stored after it broke.

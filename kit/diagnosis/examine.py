@@ -40,6 +40,7 @@ NODE_RULES: tuple[Callable[[Subject], list[Finding]], ...] = (
     training_findings,
 )
 _SEVERITIES = ("error", "warning", "info")
+_ORDINARY = 64
 _TINY = 8  # at sizes below this, branches that differ may meet by broadcasting
 
 
@@ -103,29 +104,18 @@ def _check_shapes(file: OnnxFile, engine: ShapeEngine, given: Given) -> _Shapes:
     stale = {value.name for value in stale_values(result.asked.run)}
     if subject.run.faults or _fits_by_luck(subject, lengths):
         # No size helps, so the fault is explained at the user's sizes, or at ordinary ones.
-        plain = {
-            name: 64
-            for name in lengths
-            if subject.sizes[name] < _TINY
-            and subject.at({name: 64}).run.faults[:1]
-            and _is_spatial(subject, name)
-        }
-        subject = subject.at(plain | wanted)
-
-    batch, subject = _check_batch(
-        subject, {n: given.sizes[n] for n in batch_axes if n in given.sizes}
-    )
+        subject = subject.at(_ordinary(subject, lengths) | wanted)
+    elif _is_channels_last(as_image := subject.at(dict.fromkeys(lengths, _ORDINARY) | wanted)):
+        subject = as_image
+    batches = {name: given.sizes[name] for name in batch_axes if name in given.sizes}
+    batch, subject = _check_batch(subject, batches)
     faults, subject = shape_findings(subject)
     if faults and not batch:
         batch, subject = _check_batch(subject, {})
     result.findings = batch + faults
     if engine.axes and not subject.run.faults:
-        free = [
-            n
-            for n in lengths
-            if not any(i in subject.shapes for i, _ in subject.engine.axes.get(n, [("", 0)]))
-            and n in subject.engine.axes
-        ]
+        axes = subject.engine.axes
+        free = [n for n in lengths if n in axes and subject.shapes.keys().isdisjoint(dict(axes[n]))]
         survey = survey_axes(subject, free, {name: wanted[name] for name in free if name in wanted})
         result.findings += survey.findings
         result.tried = [] if batch or faults else survey.tried
@@ -142,20 +132,33 @@ def _batch_places(file: OnnxFile) -> set[tuple[str, int]]:
     return set(next(layouts(file.inputs), {}).items())
 
 
-def _is_spatial(subject: Subject, axis: str) -> bool:
-    return any(position > 1 for _, position in subject.engine.axes[axis])
+def _ordinary(subject: Subject, lengths: list[str]) -> dict[str, int]:
+    """Ordinary sizes for the axes of an image that are tiny now."""
+    ranks = {name: len(fact.shape or ()) for name, fact in subject.inputs.items()}
+    return {
+        name: _ORDINARY
+        for name in lengths
+        if subject.sizes[name] < _TINY
+        and any(axis > 1 and ranks[port] > 3 for port, axis in subject.engine.axes[name])
+    }
 
 
 def _fits_by_luck(subject: Subject, lengths: list[str]) -> bool:
-    tiny = [name for name in lengths if subject.sizes[name] < _TINY and _is_spatial(subject, name)]
-    if not tiny:
-        return False
-    faults = subject.at(dict.fromkeys(tiny, 64)).run.faults
+    """Whether two branches, with no constant in play, meet at tiny sizes only."""
+    larger = subject.at(_ordinary(subject, lengths))
     return any(
-        not any(subject.flow.is_constant(f.step, i) for i in range(len(f.inputs)))
-        for f in faults[:1]
-        if f.step in subject.flow.home and len(f.inputs[0].shape or ()) > 3
+        not any(larger.flow.is_constant(fault.step, i) for i in range(len(fault.inputs)))
+        for fault in larger.run.faults[:1]
     )
+
+
+def _is_channels_last(subject: Subject) -> bool:
+    """A dynamic height lets an NHWC input pass for NCHW, at a height of 3."""
+    for name, shape in subject.input_shapes.items():
+        if len(shape) == 4 and 0 < shape[3] <= 4 < shape[1] and subject.run.faults:
+            moved = subject.inputs[name]._replace(shape=(shape[0], shape[3], *shape[1:3]))
+            return not subject.engine.run(subject.inputs | {name: moved}).faults
+    return False
 
 
 def _check_batch(subject: Subject, wanted: dict[str, int]) -> tuple[list[Finding], Subject]:
@@ -213,7 +216,7 @@ def _coverage(subject: Subject) -> tuple[list[NotChecked], bool]:
         notes.append(
             NotChecked(
                 "",
-                f"{count(unentered, 'node')} in branches and functions that don't run at these sizes",
+                f"{count(unentered, 'node')} in branches and functions that don't run here",
             )
         )
     return notes, bool(checked or (flow.home and not notes))

@@ -109,7 +109,11 @@ def _layouts(subject: Subject, name: str, shape: tuple[int, ...]) -> Iterator[In
         )
         facts = {name: subject.inputs[name]._replace(shape=moved)}
         effort = 0.6 if shape[has.index("C")] <= 4 else 1.6
-        yield InputChange(name, facts, effort, "input-layout", reason, "", repairs)
+        if not any(isinstance(dim, int) for dim in dims[1:]):  # the file takes either
+            suggestion, repairs = f"make your data {wants}:  .transpose{tuple(perm)}", []
+        else:
+            suggestion = ""
+        yield InputChange(name, facts, effort, "input-layout", reason, suggestion, repairs)
 
 
 def _ranks(subject: Subject, name: str, shape: tuple[int, ...]) -> Iterator[InputChange]:
@@ -176,11 +180,12 @@ def _resized(
         repairs = [] if declared == dims else [_redeclare(subject, name, declared)]
         # A usual size was probably meant, and an odd one that replaces it probably wasn't.
         effort = (
-            1.4 + 0.3 * abs(log2(new / size)) + 0.8 * (_roundness(new) < _roundness(size) > (0, 4))
+            1.75 + 0.3 * abs(log2(new / size)) + 0.8 * (_roundness(new) < _roundness(size) > (0, 4))
         )
         effort += 0.9 * (
             len(axes) == 1 and len(shape) > 3 and not channels and shape[-1] == shape[-2]
         )
+        effort += 0.3 * (len(axes) == 1 and not channels)
         effort -= 0.3 * (_roundness(new) > _roundness(size))
         suggestion = f"use {new}" if rule.is_fixed else advice(rule, size)
         yield InputChange(name, facts_at(new), effort, "input-size", reason, suggestion, repairs)

@@ -109,7 +109,7 @@ def version_findings(file: OnnxFile) -> list[Finding]:
             words = f"state opset {newest}, in which the same operators mean the same"
             add(
                 "opset-version",
-                f"the file has {domain or 'ai.onnx'} opset {version}, and {RUNTIME} reads up to {newest}",
+                f"{domain or 'the'} opset is {version}, and {RUNTIME} reads up to {newest}",
                 Repair(words, [edits.set_opset(domain, newest)]) if same else None,
                 f"upgrade onnxruntime, or convert it:  kit.fix({file.path.name!r}, opset={newest})",
             )

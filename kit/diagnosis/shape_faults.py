@@ -1,5 +1,7 @@
 """Shapes and types that disagree at an operator, each traced to its cause."""
 
+import re
+
 from onnx import TensorProto
 
 from kit.core.findings import Finding, Repair
@@ -18,7 +20,8 @@ from kit.graph.walk import all_nodes, dtype_name, unused_name
 from kit.render.blocks import count
 
 _MAX_TRACED = 25
-_MAX_RUNNERS_UP = 3
+_MAX_RUNNERS_UP = 4
+_CLOSE = 1.5  # in cost
 _JOINS = ("Concat", "Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min", "Where", "Pow")
 
 
@@ -105,7 +108,7 @@ def explain(subject: Subject, fault: Fault, verdicts: list[Verdict]) -> Finding:
     others = runners_up(verdicts)
     lines += [f"also fits: {repair.description}" for repair in others]
     if others and repairs:
-        lines.append("these give other numbers; pass reference= to kit.fix to settle it")
+        lines.append("these may give other numbers; pass reference= to kit.fix to settle it")
     return finding_at(
         step.node,
         code,
@@ -120,10 +123,12 @@ def explain(subject: Subject, fault: Fault, verdicts: list[Verdict]) -> Finding:
 
 def runners_up(verdicts: list[Verdict]) -> list[Repair]:
     best, *rest = verdicts
+    if isinstance(best.what_if, InputChange) and best.what_if.code != "input-size":
+        return []
     repairs = [candidate.repair for candidate in best.alike[:2]]
     for verdict in rest:
         what_if = verdict.what_if
-        if verdict.cost > best.cost + 1.5:
+        if verdict.cost > best.cost + _CLOSE:
             break
         if isinstance(what_if, Candidate):
             repairs.append(what_if.repair)
@@ -136,6 +141,8 @@ def runners_up(verdicts: list[Verdict]) -> list[Repair]:
 def _message(fault: Fault) -> str:
     if fault.kind != "type":
         return fault.message
+    if refused := re.search(r"unsupported type: tensor\((\w+)\)", fault.message):
+        return f"it takes no {refused[1]} there (inputs: {', '.join(map(str, fault.inputs))})"
     dtypes = list(dict.fromkeys(dtype_name(fact.dtype) for fact in fault.inputs if fact.dtype))
     return (
         " meets ".join(dtypes) if "inconsistent" in fault.message and dtypes[1:] else fault.message
@@ -166,12 +173,12 @@ def describe(subject: Subject, candidate: Candidate, kind: str, distance: int) -
     verb = f"turns {shape_text(before)} into {shape_text(after)}"
     if step.op in (*CONVS, *POOLS) and before and result.elements and facts[0].elements:
         old, new = shape_text(before[2:]), shape_text(after[2:])
-        smaller = (after[-1] or 0) < (before[-1] or 0)
-        verb = (
-            f"leaves {old} as it is"
-            if old == new
-            else f"{'shrinks' if smaller else 'turns'} {old} {'to' if smaller else 'into'} {new}"
-        )
+        if old == new:
+            verb = f"leaves {old} as it is"
+        elif (after[-1] or 0) < (before[-1] or 0):
+            verb = f"shrinks {old} to {new}"
+        else:
+            verb = f"turns {old} into {new}"
     return f"{who} {verb}{settings and ': '}{settings}"
 
 
@@ -180,7 +187,8 @@ def _settings(step: Step, facts: tuple[Fact, ...]) -> str:
         group = step.attributes.get("group", 1)
         return f"{Window.of(step.attributes, facts)}{f', group {group}' * (group != 1)}"
     return ", ".join(
-        f"{key if isinstance(key, str) else input_role(step, key)}={list(value) if isinstance(value, tuple) else value}"
+        f"{key if isinstance(key, str) else input_role(step, key)}="
+        f"{list(value) if isinstance(value, tuple) else value}"
         for key, value in settings_of(step.op, step.attributes, facts)
     )
 
@@ -191,7 +199,7 @@ def _untraced(subject: Subject, fault: Fault) -> Finding:
     for value in stale_values(subject.run):
         cause = value.run.program.producers[value.name]
         if cause in upstream:
-            reason = f"{label(cause.node)} gives {value.found}, and the file was saved with {value.stated}"
+            reason = f"{label(cause.node)} gives {value.found}, and the file says {value.stated}"
             break
     else:
         cause = step

@@ -7,6 +7,7 @@ from kit.render.blocks import listed
 
 Works = Callable[[int], bool]
 _STEPS = (1, 2, 4, 8, 16, 32, 64, 128, 3, 5, 6, 7, 10, 12, 14, 24, 28, 48, 56, 96, 224)
+_SCATTER = (0, 13, 22)  # strides let runs of neighbouring sizes through
 _FAR = 256  # the least that counts as far beyond a size
 
 
@@ -44,16 +45,22 @@ class SizeRule:
 
 def rule_around(works: Works, anchor: int) -> SizeRule:
     """`anchor` is a size that works."""
-    steps = (s for s in (*_STEPS, anchor) if all(works(anchor + n * s) for n in (1, 2, 3)))
     first = None
-    for step in steps:
-        far = max(anchor, _FAR) // step + 1
-        if works(anchor + far * step) and works(anchor + (far + 1) * step):
-            return SizeRule(anchor, step, _limit(works, anchor, -step, anchor // step), None)
-        first = first or step
+    for step in (*_STEPS, anchor):
+        if _in_a_row(works, anchor, step):
+            far = max(anchor, _FAR) // step + 1
+            if all(works(anchor + (far + n) * step) for n in _SCATTER):
+                return SizeRule(anchor, step, _limit(works, anchor, -step, anchor // step), None)
+            first = first or step
     step = first or 1
-    least = _limit(works, anchor, -step, anchor // step)
-    return SizeRule(anchor, step, least, _limit(works, anchor, step, max(anchor, _FAR) // step + 2))
+    most = _limit(works, anchor, step, max(anchor, _FAR) // step + _SCATTER[-1])
+    return SizeRule(anchor, step, _limit(works, anchor, -step, anchor // step), most)
+
+
+def _in_a_row(works: Works, anchor: int, step: int) -> bool:
+    """Whether three more sizes work beside the anchor, a step apart."""
+    up = next((n for n in range(3) if not works(anchor + (n + 1) * step)), 3)
+    return all(anchor > n * step and works(anchor - n * step) for n in range(1, 4 - up))
 
 
 def capped(rule: SizeRule, works: Works, failing: int) -> SizeRule:

@@ -1,0 +1,63 @@
+import runpy
+from pathlib import Path
+
+import onnx
+import pytest
+import torch
+import torchvision
+
+import kit
+
+planting = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "planted_faults.py"))
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def test_planted_faults_are_traced(tmp_path):
+    results = [
+        (cause, blamed)
+        for name, dynamo in (("unet", False), ("squeezenet1_1", False), ("transformer", True))
+        for _, _, cause, blamed in planting["trials"](
+            planting["export"](name, tmp_path, dynamo), 8, 0
+        )
+    ]
+    assert len(results) == 48 and all(blamed for _, blamed in results)
+    assert sum(cause == blamed for cause, blamed in results) >= 0.9 * len(results)
+
+
+def test_a_finding_gives_the_module_and_the_line(tmp_path):
+    model = onnx.load(planting["export"]("unet", tmp_path, dynamo=True))
+    position = [i for i, node in enumerate(model.graph.node) if node.op_type == "Conv"][2]
+    onnx.save(planting["planted"](model, position, ("", "pads", [0] * 4)), tmp_path / "bad.onnx")
+    (finding,) = kit.check(tmp_path / "bad.onnx").errors
+    assert finding.module == "down.2" and "max_pool2d" in finding.source.code
+
+
+@pytest.mark.parametrize("name", ["shufflenet_v2_x0_5", "maskrcnn_resnet50_fpn"])
+def test_no_false_error_with_dynamic_sizes(tmp_path, name):
+    if detector := name.startswith("mask"):
+        options = {"weights_backbone": None, "min_size": 64, "max_size": 96}
+        example, axes = [torch.rand(3, 64, 64)], {1: "h", 2: "w"}
+    else:
+        options, example, axes = {}, torch.rand(1, 3, 64, 64), {0: "n", 2: "h", 3: "w"}
+    model, path = torchvision.models.get_model(name, **options).eval(), tmp_path / "model.onnx"
+    torch.onnx.export(
+        model,
+        (example,),
+        path,
+        dynamo=False,
+        opset_version=17,
+        input_names=["x"],
+        dynamic_axes={"x": axes},
+    )
+    report = kit.check(path)
+    assert report.ok, report
+    assert ("depends on the data" in str(report.not_checked)) == detector
+
+
+@pytest.mark.hub
+def test_no_false_error_on_a_published_encoder():
+    hub = pytest.importorskip("huggingface_hub")
+    path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    assert kit.check(path).ok
+    shapes = {port.name: (1, 600) for port in kit.check(path).inputs}
+    assert "512" in kit.check(path, inputs=shapes).errors[0].suggestion
