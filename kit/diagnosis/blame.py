@@ -8,7 +8,6 @@ from onnx import TensorProto
 
 from kit.diagnosis.candidates import (
     Candidate,
-    Pairs,
     clashing_sizes,
     missing_nodes,
     shape_candidates,
@@ -16,6 +15,7 @@ from kit.diagnosis.candidates import (
 )
 from kit.diagnosis.evidence import Evidence
 from kit.diagnosis.input_changes import InputChange, input_changes, type_changes
+from kit.diagnosis.number_lists import Pairs
 from kit.diagnosis.subject import Subject
 from kit.diagnosis.usual import Habits
 from kit.graph.facts import Fact

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, pairwise, permutations
+from itertools import combinations, permutations
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,15 @@ from kit.core.findings import Edit, Repair
 from kit.core.specs import shape_text
 from kit.diagnosis import edits
 from kit.diagnosis.flow import Flow
+from kit.diagnosis.number_lists import LAYOUTS, Pairs, swapped_at, variants
 from kit.diagnosis.usual import CONVS, POOLS, SIZING_INPUTS, Habits, Window
 from kit.graph.facts import Fact, product
 from kit.graph.program import Step
 from kit.graph.propagation import Change, Fault
 from kit.graph.walk import dtype_name
 
-Pairs = Sequence[tuple[int, int]]
 _AXIS_DEFAULTS = {"Concat": 1, "Split": 0, "Flatten": 1, "Gather": 0, "ArgMax": 0, "ArgMin": 0}
 _AXIS_DEFAULTS |= dict.fromkeys(("Softmax", "LogSoftmax", "TopK", "LayerNormalization"), -1)
-_LAYOUTS = {3: [(0, 2, 1)], 4: [(0, 3, 1, 2), (0, 2, 3, 1)], 5: [(0, 4, 1, 2, 3)]}
-_MAX_SIZE = 2**31  # beyond it, a number means "to the end"
 
 
 @dataclass
@@ -115,7 +113,7 @@ def shape_candidates(step: Step, flow: Flow, habits: Habits, pairs: Pairs) -> It
         yield from (with_attributes(step, 1.2, blocksize=size) for size in (2, 3, 4, 8))
     for name in ("axes", "scales", "split", "pads", "starts", "ends", "shape"):
         if isinstance(attributes.get(name), list) and step.op not in (*POOLS, *CONVS):
-            for effort, numbers in _variants(step.op, name, attributes[name], facts[0], pairs):
+            for effort, numbers in variants(step.op, name, attributes[name], facts[0], pairs):
                 yield with_attributes(step, effort, **{name: numbers})
     for index, fact in enumerate(facts):
         # A shape that is computed, as in Concat(Shape(x)[0], [3, 7]), has its constants too.
@@ -125,7 +123,7 @@ def shape_candidates(step: Step, flow: Flow, habits: Habits, pairs: Pairs) -> It
         sizing = computed or index in SIZING_INPUTS.get(step.op, ())
         if sizing and fact.numbers and flow.is_constant(step, index):
             role = "shape" if computed else input_role(step, index)
-            for effort, numbers in _variants(step.op, role, fact.numbers, facts[0], pairs):
+            for effort, numbers in variants(step.op, role, fact.numbers, facts[0], pairs):
                 yield with_constant(step, effort + 0.3 * computed, index, fact, numbers)
     yield from _other_weights(step, flow, pairs)
 
@@ -179,74 +177,10 @@ def _like_siblings(step: Step, flow: Flow, habits: Habits) -> Iterator[Candidate
 
 def _perms(step: Step, rank: int) -> Iterator[Candidate]:
     now = list(step.attributes.get("perm") or range(rank)[::-1])
-    swaps = [_swapped(now, a, b) for a, b in combinations(range(len(now)), 2)]
-    usual = [list(perm) for perm in (*_LAYOUTS.get(rank, ()), (0, 2, 1, 3)) if len(perm) == rank]
+    swaps = [swapped_at(now, a, b) for a, b in combinations(range(len(now)), 2)]
+    usual = [list(perm) for perm in (*LAYOUTS.get(rank, ()), (0, 2, 1, 3)) if len(perm) == rank]
     for perm in map(list, permutations(range(rank))) if rank <= 5 else swaps:
         yield with_attributes(step, 1.4 - 0.2 * (perm in swaps) - 0.3 * (perm in usual), perm=perm)
-
-
-def _swapped(numbers: Sequence[Any], a: int, b: int) -> list[Any]:
-    swapped = list(numbers)
-    swapped[a], swapped[b] = swapped[b], swapped[a]
-    return swapped
-
-
-def _variants(
-    op: str, role: str, numbers: Sequence[Any], data: Fact, pairs: Pairs
-) -> Iterator[tuple[float, list[Any]]]:
-    """A list with one number changed, or the last two together, or in another order."""
-    numbers, count = list(numbers), len(numbers)
-    shape = [size for size in data.shape or () if size]
-    if count > 12:
-        return
-    if role == "axes":
-        for length in {count, 1, 2}:
-            yield from (
-                (1.3 + 0.4 * (length != count), list(c))
-                for c in combinations(range(len(shape) + (op == "Unsqueeze") * length), length)
-            )
-        return
-    places = [(index,) for index in range(count)] + [(count - 2, count - 1)] * (count > 1)
-    if role == "pads":
-        half = count // 2
-        places += [(i, i + half) for i in range(half)] + [(half - 2, half - 1)]
-        places += [(half - 2, half - 1, count - 2, count - 1)] * (half > 1)
-        interleaved = numbers[::2] + numbers[1::2]  # as PyTorch and NumPy write them
-        yield from ((1.2, interleaved), (1.2, numbers[-2::-2] + numbers[::-2]))
-    for place in places:
-        old = numbers[place[0]]
-        for new in _other_numbers(role, old, shape, pairs):
-            loose = role == "shape" and new in (0, -1)
-            changed = [new if index in place else n for index, n in enumerate(numbers)]
-            yield (
-                1.5 + 0.1 * len(place) + 0.2 * loose + 0.2 * (old in (0, -1) and role == "shape"),
-                changed,
-            )
-    parts = 2 if role == "pads" else 1
-    for perm in _LAYOUTS.get(count // parts, ()):
-        yield 1.2, [numbers[part * len(perm) + axis] for part in range(parts) for axis in perm]
-    for a, b in combinations(range(count), 2) if count <= 6 else ():
-        yield 1.5, _swapped(numbers, a, b)
-    if role in ("sizes", "shape") and count > 2:
-        for a, b in pairwise(pairs):
-            yield from ((1.7, [*numbers[:-2], b[side], a[side]]) for side in (0, 1))
-
-
-def _other_numbers(role: str, old: Any, shape: list[int], pairs: Pairs) -> list[Any]:
-    both_ways = [pair for a, b in pairs for pair in ((a, b), (b, a))]
-    if isinstance(old, float):
-        ratios = (old * a / b for a, b in both_ways)
-        found = [1.0, 2.0, 4.0, 8.0, 0.5, *(r for r in ratios if (r * 4).is_integer())]
-        return [number for number in dict.fromkeys(found) if number != old]
-    if abs(old) >= _MAX_SIZE:
-        return [-1]
-    found = [old * a // b for a, b in both_ways if old * a % b == 0]
-    found += [old + (a - b) // part for a, b in both_ways for part in (1, 2) if abs(a - b) < 4096]
-    found += [old - 1, old + 1, old * 2, old // 2, 0, 1]
-    if role != "pads":
-        found += [*shape, *(a for a, _ in both_ways), -1]
-    least = {"pads": 0, "split": 1, "sizes": 1, "repeats": 1, "steps": 1, "shape": -1}
-    return [n for n in dict.fromkeys(found) if n != old and n >= least.get(role, -_MAX_SIZE)]
 
 
 def _other_weights(step: Step, flow: Flow, pairs: Pairs) -> Iterator[Candidate]:
@@ -262,7 +196,7 @@ def _other_weights(step: Step, flow: Flow, pairs: Pairs) -> Iterator[Candidate]:
         for perm in (
             perms.get(len(shape), [])
             if step.op in (*CONVS, "MatMul")
-            else _LAYOUTS.get(len(shape), [])
+            else LAYOUTS.get(len(shape), [])
         ):
             moved = Fact(fact.dtype, tuple(shape[axis] for axis in perm))
             edit = edits.transpose_input(step.name, index, perm)
@@ -302,9 +236,9 @@ def missing_nodes(step: Step, flow: Flow) -> Iterator[Candidate]:
         if fact.shape and not flow.is_constant(step, index):
             rank = len(fact.shape)
             last_two = (
-                [tuple(_swapped(range(rank), -1, -2))] if step.op == "MatMul" and rank > 1 else []
+                [tuple(swapped_at(range(rank), -1, -2))] if step.op == "MatMul" and rank > 1 else []
             )
-            for perm in (*_LAYOUTS.get(rank, ()), *last_two):
+            for perm in (*LAYOUTS.get(rank, ()), *last_two):
                 moved = Fact(fact.dtype, tuple(fact.shape[axis] for axis in perm))
                 words = f"put a Transpose with perm={list(perm)} before input {index}"
                 edit = edits.transpose_input(step.name, index, perm)

@@ -68,12 +68,10 @@ def constant_findings(file: OnnxFile, scan_weights: bool) -> tuple[list[Finding]
         if "float" in array.dtype.name and readers[name] and not np.isfinite(array).all():
             findings.append(_not_finite(name, array, readers[name]))
     for (name, message), *others in unreadable.values():
-        node = readers[name][0].name if readers[name] else name
+        at = readers[name][0].name if readers[name] else name
         reason = f'{count(1 + len(others), "weight")} can\'t be read, "{name}" first'
         suggestion = "copy the model again, with every file that was saved beside it"
-        findings.append(
-            Finding("weights-missing", "error", node, node, message, reason, suggestion)
-        )
+        findings.append(Finding("weights-missing", "error", at, at, message, reason, suggestion))
     note = f"NaN and Inf in {count(skipped, 'weight')} over 1 MiB; scan_weights=True reads them"
     return findings, [NotChecked("", note)] * bool(skipped)
 

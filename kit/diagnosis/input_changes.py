@@ -8,7 +8,7 @@ from math import log2
 from kit.core.findings import Repair
 from kit.core.specs import shape_text
 from kit.diagnosis import edits
-from kit.diagnosis.candidates import Pairs
+from kit.diagnosis.number_lists import Pairs
 from kit.diagnosis.size_rules import advice, rule_around
 from kit.diagnosis.subject import Subject
 from kit.graph.facts import Fact
