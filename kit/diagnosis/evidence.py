@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError, infer_shapes
+
 from kit.diagnosis.subject import Subject
 from kit.graph.facts import UNKNOWN, Fact
 from kit.graph.program import Program
@@ -73,6 +76,9 @@ class Evidence:
         # Shapes that agree with a broken graph may have been stored after it broke.
         unreached = [name for name in inside if not run.facts.get(name, UNKNOWN).has_type]
         predate = any(not value.is_output for value in stale)
+        if unreached and not predate:
+            echoes = _inferred_regardless(subject)
+            unreached = [name for name in unreached if name not in echoes]
         self.strong = inside if predate else unreached
         self.weak = inside if any(self.stated[name].shape for name in unreached) else []
         self.inner = {value.run.program for value in stale} - {run.program}
@@ -91,6 +97,17 @@ class Evidence:
 
     def _count(self, run: Run, names: list[str]) -> int:
         return sum(contradicts(self.stated[name], run.facts.get(name, UNKNOWN)) for name in names)
+
+
+def _inferred_regardless(subject: Subject) -> set[str]:
+    """Stored values that onnx's inference, which passes many faults, gives for the broken graph."""
+    model, declared = subject.file.copy().model, subject.run.program.declared
+    model.graph.ClearField("value_info")
+    try:
+        inferred = infer_shapes(model).graph.value_info
+    except (InferenceError, ValidationError):
+        return set()
+    return {v.name for v in inferred if Fact.of_type(v.type) == declared.get(v.name)}
 
 
 def _levelling(count: int, first: float) -> float:

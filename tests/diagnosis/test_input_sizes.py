@@ -1,8 +1,9 @@
 import random
 
 import numpy as np
+import onnx
 import pytest
-from graph_text import only_error, repaired, run, save
+from graph_text import build, only_error, repaired, run, save
 
 import kit
 from kit.diagnosis.size_rules import capped, rule_around
@@ -113,6 +114,13 @@ def test_a_fixed_batch_and_a_fixed_length_are_two_errors(tmp_path):
 def test_channels_last_under_dynamic_axes(tmp_path, dims):
     text = f"g (float[{dims}] x, float[4,3,3,3] w) => (float[n,4,?,?] y) {{ y = Conv(x, w) }}"
     assert only_error(save(tmp_path, text), "1x24x24x3").code == "input-layout"
+
+
+def test_shapes_stored_after_the_fault_are_no_evidence(tmp_path):
+    text = """g (float[1,24,24,3] x, float[8,3,3,3] w) => (float[1,8,1,1] y) {
+        a = Conv(x, w) y = GlobalAveragePool(a) }"""
+    path = save(tmp_path, onnx.shape_inference.infer_shapes(build(text)))
+    assert only_error(path).code == "input-layout"
 
 
 def test_a_longest_length_is_found(tmp_path):
