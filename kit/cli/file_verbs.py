@@ -36,6 +36,7 @@ def add_to(verbs: Any) -> None:
     compare.add_argument(
         "--tolerance", nargs=2, type=float, metavar=("RTOL", "ATOL"), help="instead of the type's"
     )
+    compare.add_argument("--layers", action="store_true", help="find the first layer that differs")
     compare.add_argument("--plot", metavar="PICTURE", help="save the plots, as .png, .svg or .pdf")
 
 
@@ -68,8 +69,9 @@ def _compare(options: argparse.Namespace) -> Result:
         _reference(options.reference, options),
         options.candidate,
         inputs_from(options),
+        layers=options.layers,
         tolerance=options.tolerance and kit.Tolerance(*options.tolerance),
     )
     if options.plot and result.outputs:
-        save_figure(result.plot(), options.plot)
+        save_figure(result.plot_layers() if result.layers else result.plot(), options.plot)
     return result

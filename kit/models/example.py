@@ -16,7 +16,7 @@ from kit.models import trees
 from kit.models.adapters import entry_point
 from kit.models.borrowing import device_of, float_type_of, parameters_of
 from kit.models.inference import find_inputs
-from kit.models.inputs import Inputs, TensorInfo, dtype_name, make_tensor
+from kit.models.inputs import Inputs, TensorInfo, dtype_name
 from kit.models.probing.watch import Outcome, watch
 from kit.models.torch_runner import TorchRunner, to_array
 from kit.models.tracing import Tracer
@@ -67,7 +67,7 @@ def _from_objects(model: nn.Module, given: Any) -> Inputs:
     if isinstance(given, Inputs):
         inputs = Inputs.of(model, given.args, given.kwargs)
         for info, known in zip(inputs.tensors, given.tensors, strict=False):
-            info.index_limit = known.index_limit
+            info.index_limit, info.scale = known.index_limit, known.scale
         return inputs
     if isinstance(given, tuple):
         return Inputs.of(model, given, {})
@@ -129,7 +129,7 @@ def _filled(model: nn.Module, form: Inputs, specs: list[InputSpec]) -> tuple[Inp
         if info.name not in given:  # an input that was left out follows the first that was given
             shared = len(new) if info.shape == lead.shape else int(info.shape[:1] == lead.shape[:1])
             shape = new[:shared] + info.shape[shared:]
-            given[info.name] = make_tensor(shape, info.dtype, info.index_limit)
+            given[info.name] = info.dummy(shape)
             named_axes[info.name] = {a: n for a, n in named_axes[lead.name].items() if a < shared}
     ready = [given[info.name].to(device_of(model)) for info in infos]
     for info, tensor in zip(infos, ready, strict=True):
@@ -143,7 +143,7 @@ def _tensor(spec: InputSpec, info: TensorInfo) -> torch.Tensor:
         fitted = fit_picture(
             spec.data, info.shape if len(info.shape) > 1 else (1, 3, None, None), "float32"
         )
-        return torch.from_numpy(fitted * (1 if "float" in info.dtype else 255)).to(
+        return torch.from_numpy(fitted * (info.scale if "float" in info.dtype else 255)).to(
             getattr(torch, info.dtype)
         )
     if spec.data is not None:
@@ -155,7 +155,9 @@ def _tensor(spec: InputSpec, info: TensorInfo) -> torch.Tensor:
     shape = [size or fallback or 1 for size, fallback in zip(spec.shape, usual, strict=True)]
     check_size(shape)
     dtype = spec.dtype or info.dtype
-    return make_tensor(shape, dtype, info.index_limit if "int" in dtype else None)
+    return replace(
+        info, dtype=dtype, index_limit=info.index_limit if "int" in dtype else None
+    ).dummy(shape)
 
 
 def _watched(model: nn.Module, inputs: Inputs) -> Outcome:

@@ -12,7 +12,7 @@ from kit.core import progress
 from kit.core.errors import KitError
 from kit.core.quiet import captured
 from kit.models.borrowing import borrowed
-from kit.models.inputs import Inputs, make_tensor
+from kit.models.inputs import Inputs
 from kit.models.probing.axes import describe_axes
 from kit.models.probing.batch import batch_axes
 from kit.models.probing.guess import Guess, arguments, leaves_of, replaced
@@ -59,7 +59,9 @@ def find_inputs(model: nn.Module, time_limit: float = TIME_LIMIT) -> Inputs:
         inputs = Inputs.of(model, *arguments(model, best.guess))
         for index, limit in best.outcome.index_limits.items():
             inputs.tensors[index].index_limit = limit
-        _fill_indices(model, inputs)
+        for index in best.outcome.byte_scaled:
+            inputs.tensors[index].scale = 255
+        _fill_ranges(model, inputs)
     inputs.call = inputs.as_python()
     return inputs
 
@@ -76,14 +78,11 @@ def _as_list_of_samples(model: nn.Module, found: Attempt) -> Attempt:
     return attempt if attempt.outcome.ok else found
 
 
-def _fill_indices(model: nn.Module, inputs: Inputs) -> None:
-    """Probing used ones. Spread indices over their range, if the model takes that."""
-    if not any(info.index_limit for info in inputs.tensors):
+def _fill_ranges(model: nn.Module, inputs: Inputs) -> None:
+    """Probing used small numbers. Spread the data over its real range, if the model takes that."""
+    if not any(info.index_limit or info.scale != 1 for info in inputs.tensors):
         return
-    tensors = [
-        make_tensor(info.shape, info.dtype, info.index_limit).to(tensor.device)
-        for info, tensor in zip(inputs.tensors, inputs.values, strict=True)
-    ]
+    tensors = inputs.dummies()
     try:
         TorchRunner(model, inputs).call(tensors)
     except RunError:

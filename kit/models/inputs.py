@@ -29,7 +29,12 @@ class TensorInfo:
     dtype: str
     batch_axis: int | None = None
     index_limit: int | None = None  # its integers must be below this
+    scale: int = 1  # 255 for an image that the model itself divides down
     axes: list[Axis] = field(default_factory=list)  # empty unless the model was probed
+
+    def dummy(self, shape: Sequence[int] | None = None) -> torch.Tensor:
+        tensor = make_tensor(self.shape if shape is None else shape, self.dtype, self.index_limit)
+        return tensor * self.scale if tensor.is_floating_point() else tensor
 
 
 @dataclass(repr=False, eq=False)
@@ -61,6 +66,11 @@ class Inputs(Result):
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
         return tuple(info.shape for info in self.tensors)
+
+    def dummies(self) -> list[torch.Tensor]:
+        """New tensors of the right shapes, types and ranges."""
+        pairs = zip(self.tensors, self.values, strict=True)
+        return [info.dummy().to(like.device) for info, like in pairs]
 
     def arguments_with(self, tensors: Sequence[torch.Tensor]) -> tuple[tuple, dict[str, Any]]:
         """The same structure around other tensors."""
@@ -101,8 +111,9 @@ class _Maker:
         dtype = "" if info.dtype == "float32" else f", dtype=torch.{info.dtype}"
         if info.index_limit:
             return f"torch.randint({info.index_limit}, {info.shape}{dtype})"
+        scaled = f" * {info.scale}" if info.scale != 1 else ""
         sizes = ", ".join(map(str, info.shape)) or "()"
-        return f"torch.{'rand' if 'float' in info.dtype else 'ones'}({sizes}{dtype})"
+        return f"torch.{'rand' if 'float' in info.dtype else 'ones'}({sizes}{dtype}){scaled}"
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -15,7 +15,7 @@ from kit.core.source import SourceLine, source_of_error
 from kit.core.specs import check_size
 from kit.models import trees
 from kit.models.borrowing import device_of, state_restored
-from kit.models.inputs import Inputs, make_tensor
+from kit.models.inputs import Inputs
 
 Shape = tuple[int, ...]
 _NEEDS_VALUES = re.compile(r"meta|data.dependent", re.IGNORECASE)
@@ -116,7 +116,7 @@ class Tracer:
         for shape, info, given in zip(shapes, self.form.tensors, self.form.values, strict=True):
             check_size(shape)
             reuse = tuple(given.shape) == tuple(shape) and not given.is_meta
-            tensor = given.clone() if reuse else make_tensor(shape, info.dtype, info.index_limit)
+            tensor = given.clone() if reuse else info.dummy(shape)
             tensors.append(tensor.to(device_of(self.model)))
         return self._run(tensors)
 

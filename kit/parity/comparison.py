@@ -1,15 +1,18 @@
 """The result of comparing two sides."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from kit.core.errors import KitError
+from kit.core.errors import KitError, did_you_mean
 from kit.core.source import SourceLine
 from kit.core.specs import shape_text
 from kit.parity.difference import Difference
+from kit.parity.layers.causes import Cause
+from kit.parity.layers.rows import LayerComparison
 from kit.parity.tolerance import Tolerance
+from kit.parity.trials import Trial
 from kit.render.blocks import Block, Fields, Folded, Note, Plot, Table, Verdict
 from kit.render.result import NOT_JSON, Result, Status
 
@@ -48,6 +51,45 @@ class Comparison(Result):
     trials: list[TrialResult] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     source: SourceLine | None = None
+    # With layers=True:
+    first_divergence: str | None = None
+    cause: Cause | None = None
+    fault: Literal["file", "runtime"] | None = None
+    layers: list[LayerComparison] = field(default_factory=list)
+    layers_paired: int = 0
+    layers_total: int = 0
+    layer_tolerance: float = 0  # for a layer's relative error
+    telling_trial: Trial | None = field(default=None, metadata=NOT_JSON)  # the first to fail
+
+    def layer(self, name: str | int | None = None) -> LayerComparison:
+        """A row by position, or by the name of a module or of one of the candidate's nodes.
+
+        With no name, the first that diverges, or else the one with the largest error.
+        """
+        if not self.layers:
+            raise KitError("No layers were compared. Pass layers=True to compare.")
+        if name is None:
+            return max(self.layers, key=lambda row: (row.verdict == "diverges", row.relative_error))
+        if isinstance(name, int) and -len(self.layers) <= name < len(self.layers):
+            return self.layers[name]
+        found = [row for row in self.layers if name in row.members or name in row.nodes]
+        if not found:
+            known = [member for row in self.layers for member in row.members]
+            raise KitError(f"No layer {name!r} was paired.{did_you_mean(str(name), known)}")
+        return min(found, key=lambda row: (row.verdict != "diverges", bool(row.before)))
+
+    def plot_layers(self) -> "Figure":
+        """The error by depth, against the tolerance."""
+        from kit.parity.layers.plots import by_depth
+
+        self.layer()
+        return by_depth(self.layers, self.layer_tolerance)
+
+    def plot_layer(self, name: str | int | None = None) -> "Figure":
+        """One layer's two activations, and their difference."""
+        from kit.parity.layers.plots import one_layer
+
+        return one_layer(self.layer(name), self.reference, self.candidate)
 
     def output(self, name: str | int | None = None) -> OutputComparison:
         """An output by name or position. With neither, the one that did worst."""
@@ -68,7 +110,22 @@ class Comparison(Result):
         return overview(self, self.output(output))
 
     def summary(self) -> list[Block]:
-        return [Verdict(self.status, self.message), Fields([("at", self.source)]), *self.details()]
+        diverging = next((row for row in self.layers if row.verdict == "diverges"), None)
+        first = (
+            diverging
+            and f"{diverging.label} ({diverging.kind}), off by {diverging.relative_error:.1e}"
+        )
+        fields: list[tuple[str, object]] = [
+            ("starts in", first or self.first_divergence),
+            ("at", self.source),
+            ("cause", self.cause and self.cause.message),
+            (
+                "runtime",
+                self.fault == "file" and "not at fault: this is with its optimiser off too",
+            ),
+            ("layers", self.layers_total and f"{self.layers_paired} of {self.layers_total} paired"),
+        ]
+        return [Verdict(self.status, self.message), Fields(fields), *self.details()]
 
     def details(self) -> list[Block]:
         if not self.outputs:
@@ -92,7 +149,20 @@ class Comparison(Result):
         return [Plot("Plots of the differences", self.plot)] if self.outputs else []
 
     def blocks(self) -> list[Block]:
-        return self.summary() + self.plots()
+        return self.summary() + self.layer_blocks() + self.plots()
+
+    def layer_blocks(self) -> list[Block]:
+        if not self.layers:
+            return []
+        rows = [
+            (row.label, row.kind, shape_text(row.shape), f"{row.relative_error:.1e}", row.verdict)
+            for row in self.layers
+        ]
+        blocks: list[Block] = [Plot("The error by depth", self.plot_layers)]
+        if any(row.verdict == "diverges" for row in self.layers):
+            blocks.append(Plot("The first layer that diverges", self.plot_layer))
+        table = Table(["layer", "type", "shape", "relative error", "verdict"], rows)
+        return [*blocks, Folded("Every layer", [table])]
 
 
 def _row(output: OutputComparison) -> list[str]:

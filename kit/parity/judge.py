@@ -58,6 +58,8 @@ def judge(plan: Plan, candidate: Runner, tolerance: Tolerance | None = None) -> 
             row.tolerance_used[output.name] = output.tolerance_used
             if output.problem and not row.problem:
                 row.problem = f"{output.name} {output.problem}"
+        if result.telling_trial is None or (row.problem and result.ok):
+            result.telling_trial = trial
         if row.problem and result.ok:
             result.status, result.source = "failed", source
             result.message = f"On {trial.label}, {row.problem.rstrip('.')}."

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
+from onnx import ValueInfoProto
 
-from kit.graph.onnx_file import OnnxFile
+from kit.graph.onnx_file import SINGLE_FILE_LIMIT, OnnxFile
 from kit.graph.provenance import source_of
 from kit.graph.walk import all_nodes, all_tensors, depending_on_data, dtype_name
 from kit.runtimes.runner import RunError
 
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _NODE = re.compile(r"Name:'([^']+)'|[Nn]ode \(([^)]+)\)|with name '([^']+)'")
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
@@ -20,9 +22,11 @@ _NOISE = re.compile(
 
 
 class OrtRunner:
-    """Runs the file at `file.path` as it is on disk."""
+    """Runs the file as it is on disk or, with `taps`, `file.model` with those as extra outputs."""
 
-    def __init__(self, file: OnnxFile, *, optimise: bool = True, label: str = "") -> None:
+    def __init__(
+        self, file: OnnxFile, *, optimise: bool = True, label: str = "", taps: Sequence[str] = ()
+    ) -> None:
         self.file, self.label = file, label or "ONNX Runtime"
         self.input_names = [port.name for port in file.inputs]
         self.output_names = [port.name for port in file.outputs]
@@ -37,22 +41,34 @@ class OrtRunner:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        source: str | bytes = str(file.path)
+        if taps:
+            model = file.with_weights() if file.size < SINGLE_FILE_LIMIT else file.copy().model
+            extra = [name for name in taps if name not in self.output_names]
+            model.graph.output.extend(ValueInfoProto(name=name) for name in extra)
+            source = model.SerializeToString()
+            del model
+            options.add_session_config_entry(_WEIGHTS_FOLDER, str(file.path.parent))
         try:
-            self.session = ort.InferenceSession(
-                str(file.path), options, providers=["CPUExecutionProvider"]
-            )
+            self.session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # its errors share no narrower base
             raise self._explain(error) from error
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return _tensors(self._run(arrays))
+
+    def run_by_name(self, arrays: Sequence[np.ndarray]) -> dict[str, Any]:
+        names = [output.name for output in self.session.get_outputs()]
+        return dict(zip(names, self._run(arrays), strict=True))
+
+    def _run(self, arrays: Sequence[np.ndarray]) -> list[Any]:
         if len(arrays) != len(self.input_names):
             names = ", ".join(self.input_names)
             raise RunError(f"it takes {len(self.input_names)} inputs ({names}), not {len(arrays)}")
         try:
-            outputs = self.session.run(None, dict(zip(self.input_names, arrays, strict=True)))
+            return self.session.run(None, dict(zip(self.input_names, arrays, strict=True)))
         except Exception as error:
             raise self._explain(error) from error
-        return _tensors(outputs)
 
     def _explain(self, error: Exception) -> RunError:
         message = " ".join(str(error).split())

@@ -18,24 +18,41 @@ from kit.parity.tolerance import Tolerance
 from kit.parity.trials import Plan
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError, Runner
+from kit.workflows.compare_layers import add_layers
 
 
 def compare(
-    reference: Any, candidate: Any, inputs: Any = None, *, tolerance: Tolerance | None = None
+    reference: Any,
+    candidate: Any,
+    inputs: Any = None,
+    *,
+    layers: bool = False,
+    tolerance: Tolerance | None = None,
 ) -> Comparison:
     """Run both sides on `inputs`, on new data, and at other sizes of every dynamic axis.
 
-    `reference` is a PyTorch model or an ONNX file; `candidate` is an ONNX file.
+    `reference` is a PyTorch model or an ONNX file; `candidate` is an ONNX file. With `layers`,
+    the result also names the first layer that differs.
     """
     if hasattr(candidate, "forward") and not hasattr(reference, "forward"):
         raise KitError("The model goes first, and the file second: compare(model, file).")
     file = OnnxFile.open(candidate)
     with progress.shown(), reference_side(reference, file, inputs) as (runner, slots):
-        return compare_with(runner, slots, file, tolerance)
+        result = compare_with(runner, slots, file, tolerance, brief=layers)
+        if layers:
+            add_layers(result, runner, file)
+    if getattr(reference, "training", False):
+        result.notes.append("The model is in train mode. It was compared in eval mode.")
+    return result
 
 
 def compare_with(
-    runner: Runner, slots: list[Slot], file: OnnxFile, tolerance: Tolerance | None = None
+    runner: Runner,
+    slots: list[Slot],
+    file: OnnxFile,
+    tolerance: Tolerance | None = None,
+    *,
+    brief: bool = False,
 ) -> Comparison:
     label = file.path.name if isinstance(runner, OrtRunner) else "ONNX Runtime"
     if label == runner.label:
@@ -47,7 +64,11 @@ def compare_with(
         message = f"ONNX Runtime can't load {file.path.name}: {error}"
         return Comparison("failed", message, runner.label, label, source=error.source)
     try:
-        return judge(Plan(runner, slots, batch_name([s.axes for s in slots])), runtime, tolerance)
+        return judge(
+            Plan(runner, slots, batch_name([s.axes for s in slots]), brief=brief),
+            runtime,
+            tolerance,
+        )
     except RunError as error:
         raise KitError(f"The reference, {runner.label}, refuses the input: {error}") from error
 

@@ -53,3 +53,14 @@ def assert_same_detections(path, image, wanted):
     for ours, theirs in zip(wanted, got, strict=True):
         np.testing.assert_allclose(theirs[order], ours, rtol=1e-3, atol=1e-4 * np.abs(ours).max())
     return len(order)
+
+
+def threshold_between(scores):
+    """A score threshold, far from any score, that leaves each photo another number of boxes."""
+    pooled = torch.cat(scores).sort(descending=True).values[:60]
+    for gap in (pooled[:-1] - pooled[1:]).argsort(descending=True):
+        threshold = float(pooled[gap : gap + 2].mean())
+        counts = {int((found > threshold).sum()) for found in scores}
+        if len(counts) == len(scores) and min(counts) > 1:
+            return threshold
+    raise AssertionError("the photos are too alike")

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from detecting import assert_same_detections, normalise_each_layer, photos
+from detecting import assert_same_detections, normalise_each_layer, photos, threshold_between
 
 import kit
 
@@ -17,9 +17,12 @@ def model():
     config = model_zoo.get_config("COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x.yaml")
     config.MODEL.DEVICE = "cpu"
     config.MODEL.RPN.POST_NMS_TOPK_TEST = 40
-    config.MODEL.ROI_HEADS.SCORE_THRESH_TEST = 0.07
+    config.MODEL.ROI_HEADS.SCORE_THRESH_TEST = 0.0
     built = build_model(config).eval()
     normalise_each_layer(built, lambda: built([{"image": photos(255)[0]}]))
+    with torch.no_grad():
+        scores = [built([{"image": image}])[0]["instances"].scores for image in photos(255)]
+    built.roi_heads.box_predictor.test_score_thresh = threshold_between(scores)
     return built
 
 
@@ -30,8 +33,7 @@ def test_a_plain_tensor_is_told_what_the_model_wants(model, tmp_path):
 
 def test_export_just_works(model, tmp_path):
     result = kit.export(model, path=tmp_path / "model.onnx")
-    print(result)
-    assert result.ok
+    assert result.ok, result
     assert str(result.inputs[0]) == "image: 3 x height x width, float32"
     counts = []
     for image in photos(255):
@@ -39,6 +41,5 @@ def test_export_just_works(model, tmp_path):
             (found,) = model.inference([{"image": image}], do_postprocess=False)
         wanted = [found.pred_boxes.tensor, found.scores, found.pred_classes, found.pred_masks]
         counts.append(assert_same_detections(result.path, image, wanted))
-    print(counts)
     assert len(set(counts)) == 3
     assert min(counts) > 0

@@ -18,7 +18,19 @@ from kit.models import trees
 
 _SPATIAL = re.compile(r"(?:conv(?:_transpose)?|(?:adaptive_)?(?:max|avg)_pool)([123])d")
 _SEQUENTIAL = {"lstm", "gru", "rnn_tanh", "rnn_relu", "multi_head_attention_forward"}
-_KEEPS_VALUES = {"view", "reshape", "to", "long", "int", "__getitem__", "contiguous", "t", "clone"}
+_ARITHMETIC = {"sub", "div", "truediv", "add", "mul"}
+_KEEPS_VALUES = {
+    "float",
+    "view",
+    "reshape",
+    "to",
+    "long",
+    "int",
+    "__getitem__",
+    "contiguous",
+    "t",
+    "clone",
+}
 _KEEPS_VALUES |= {"squeeze", "unsqueeze", "transpose", "permute", "flatten", "unbind", "expand"}
 
 
@@ -38,6 +50,7 @@ class Outcome:
     blamed: frozenset[int] = frozenset()  # the inputs behind the last operation
     index_limits: dict[int, int] = field(default_factory=dict)
     first_weight: dict[int, str] = field(default_factory=dict)  # by input: "Conv2d 'stem'"
+    byte_scaled: set[int] = field(default_factory=set)  # floats that run from 0 to 255
     iterated: set[int] = field(default_factory=set)
 
     @property
@@ -85,6 +98,8 @@ class _Watcher(TorchFunctionMode):
             if behind and self.batched:
                 _require_batch_axis(name, tensors[0])
             result = func(*args, **kwargs)
+            if name.strip("_") in _ARITHMETIC and len(origins) == 1 and self._is_raw(args[0]):
+                self._note_normalising(args, result, behind)
         except Exception as error:
             self.raised = error
             outcome.layer = next((self.owners[id(t)] for t in tensors if id(t) in self.owners), "")
@@ -103,6 +118,16 @@ class _Watcher(TorchFunctionMode):
             for tensor in made:
                 self.origins[tensor] = (behind, unchanged)
         return result
+
+    def _note_normalising(self, args: tuple, result: Any, behind: frozenset[int]) -> None:
+        """`x - mean` shows the scale of the pixels, and may hide missing axes by broadcasting."""
+        if not (len(args) > 1 and args[0].is_floating_point() and torch.is_tensor(result)):
+            return
+        if self.batched and args[0].ndim < result.ndim > 2:
+            raise WrongRank("the input was broadcast to more axes")
+        constant = torch.as_tensor(args[1])
+        if args[0].ndim > 2 and constant.numel() <= 4 and 50 < constant.float().mean() <= 256:
+            self.outcome.byte_scaled |= behind
 
     def _is_raw(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor) and self.origins.get(value, (None, False))[1]

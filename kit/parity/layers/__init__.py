@@ -1,0 +1,1 @@
+"""Comparing two sides layer by layer."""

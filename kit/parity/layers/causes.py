@@ -1,0 +1,132 @@
+"""The usual reasons for a layer to differ."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import NodeProto
+
+from kit.graph.walk import attributes_of
+from kit.parity.layers.rows import LayerComparison
+from kit.parity.layers.tapped import Tapped
+
+
+@dataclass(frozen=True)
+class Cause:
+    code: str
+    message: str
+
+
+@dataclass
+class Suspect:
+    """The diverging layer, with what the reference says about it."""
+
+    row: LayerComparison
+    candidate: Tapped
+    weights: Sequence[np.ndarray]  # the reference's, in the form that an exporter stores them
+    settings: str  # the reference layer's own description
+
+    @property
+    def nodes(self) -> list[NodeProto]:
+        return [node for node in self.candidate.nodes if node.name in self.row.nodes]
+
+
+def _not_finite(suspect: Suspect) -> Cause | None:
+    ours, theirs = suspect.row.not_finite
+    if ours == theirs:
+        return None
+    side, number = ("file", theirs) if theirs > ours else ("reference", ours)
+    return Cause(
+        "not-finite",
+        f"The {side}'s first NaN or Inf appears here, in {number:,} values. Look for an overflow "
+        "(float16 ends at 65,504), a division by zero, or NaN in the weights.",
+    )
+
+
+def _train_mode(suspect: Suspect) -> Cause | None:
+    operators = {node.op_type for node in suspect.nodes}
+    flagged = any(attributes_of(node).get("training_mode") for node in suspect.nodes)
+    drops = operators & {"Dropout", "Bernoulli", "RandomUniformLike"}
+    averages = "BatchNorm" in suspect.row.kind and "ReduceMean" in operators
+    if not (flagged or drops or averages):
+        return None
+    return Cause(
+        "train-mode", "The file was exported in train mode. Call model.eval(), and export again."
+    )
+
+
+def _resize_mode(suspect: Suspect) -> Cause | None:
+    for node in suspect.nodes:
+        if node.op_type in ("Resize", "Upsample"):
+            return Cause(
+                "resize-mode",
+                f"The two sides resize differently. The file has {describe(node)}"
+                + (f"; the reference has {suspect.settings}." if suspect.settings else "."),
+            )
+    return None
+
+
+def _stale_weights(suspect: Suspect) -> Cause | None:
+    stored = [
+        np.sort(array, axis=None) for array in suspect.candidate.weights_of(suspect.row.nodes)
+    ]
+    for weight in suspect.weights:
+        ours = np.sort(weight, axis=None)  # an exporter may transpose it
+        gaps = [np.abs(ours - theirs).max() for theirs in stored if theirs.size == ours.size > 1]
+        if not gaps and weight.ndim == 1 and [node.op_type for node in suspect.nodes] == ["Conv"]:
+            gaps = [np.abs(ours).max()]  # a bias of zeros is left out of the file
+        half = any(theirs.dtype == np.float16 for theirs in stored)
+        if gaps and min(gaps) > (2e-3 if half else 1e-5) * np.abs(ours).max():
+            return Cause(
+                "stale-weights",
+                f"The file's weights for this layer differ from the reference's, by at least "
+                f"{min(gaps):.3g}. It comes from another checkpoint: export again.",
+            )
+    return None
+
+
+def _settings(suspect: Suspect) -> Cause:
+    nodes = "; ".join(describe(node) for node in suspect.nodes[-3:])
+    theirs = f" The reference has {suspect.settings}." if suspect.settings else ""
+    return Cause("other", f"Its input agrees and its output doesn't. The file has {nodes}.{theirs}")
+
+
+CAUSES: tuple[Callable[[Suspect], Cause | None], ...] = (
+    _not_finite,
+    _train_mode,
+    _resize_mode,
+    _stale_weights,
+)
+
+
+def cause_of(suspect: Suspect) -> Cause:
+    return next(filter(None, (rule(suspect) for rule in CAUSES)), None) or _settings(suspect)
+
+
+def swapped_inputs(
+    names: Sequence[str], arrays: Sequence[np.ndarray], matches: Callable[[list[np.ndarray]], bool]
+) -> Cause | None:
+    """`matches` says whether the file gives the reference's outputs for some order of inputs."""
+    for a, b in itertools.islice(itertools.combinations(range(len(names)), 2), 15):
+        swapped = list(arrays)
+        swapped[a], swapped[b] = arrays[b], arrays[a]
+        if arrays[a].dtype == arrays[b].dtype and matches(swapped):
+            return Cause(
+                "swapped-inputs",
+                f"The file matches once the inputs {names[a]!r} and {names[b]!r} change places. "
+                "Inputs are paired by position, so feed the file in its own order, or by name.",
+            )
+    return None
+
+
+def describe(node: NodeProto) -> str:
+    def text(value: object) -> str:
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    shown = {
+        k: v for k, v in attributes_of(node).items() if isinstance(v, int | float | bytes | list)
+    }
+    return f"{node.op_type}({', '.join(f'{k}={text(v)}' for k, v in shown.items())})"

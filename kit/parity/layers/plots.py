@@ -1,0 +1,68 @@
+"""Plots of the error by depth, and of one layer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from kit.parity.layers.rows import LayerComparison
+from kit.render.figures import BLUE, INK, ORANGE, RED, new_figure, plain_log_axis
+
+_MARKS = {
+    "matches": (BLUE, "o", "rounding"),
+    "local": (INK, "s", "differs, and leaves no trace"),
+    "inherits": (ORANGE, "^", "inherits the error"),
+    "diverges": (RED, "X", "first to diverge"),
+}
+
+
+def by_depth(rows: Sequence[LayerComparison], limit: float) -> Figure:
+    errors = np.array([row.relative_error for row in rows])
+    floor = min(limit / 1e4, 1e-8)
+    errors = np.clip(np.nan_to_num(errors, posinf=1e3), floor, 1e3)
+    with new_figure(9.5, 3.2) as figure:
+        axes = figure.subplots()
+        axes.plot(errors, color=INK, linewidth=0.6, zorder=0)
+        for verdict, (colour, marker, label) in _MARKS.items():
+            if places := [index for index, row in enumerate(rows) if row.verdict == verdict]:
+                first = verdict == "diverges"
+                label += f": {rows[places[0]].label[-48:]}" if first else ""
+                size = 90 if first else 16
+                axes.scatter(places, errors[places], size, colour, marker=marker, label=label)
+        axes.axhline(limit, color=RED, linestyle="--", label="tolerance")
+        axes.set(yscale="log", title="Error by depth", ylabel="relative error")
+        axes.set_xlabel("layer, in the order of running")
+        axes.set_ylim(floor / 2, max(errors.max(initial=0), limit) * 10)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        plain_log_axis(axes.yaxis)
+        figure.legend(loc="outside lower center", ncols=5, fontsize=8)
+    return figure
+
+
+def one_layer(row: LayerComparison, reference: str, candidate: str) -> Figure:
+    ours, theirs = row.pictures
+    with np.errstate(invalid="ignore"):
+        difference = theirs - ours
+    finite = np.concatenate([side[np.isfinite(side)] for side in (ours, theirs)])
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
+    reach = np.abs(difference[np.isfinite(difference)]).max(initial=0) or 1
+    panels = [
+        (reference, ours, "cividis", low, high),
+        (candidate, theirs, "cividis", low, high),
+        ("Difference", difference, "PuOr_r", -reach, reach),
+    ]
+    with new_figure(9.5, 2.9) as figure:
+        where = f", plane {row.view}" if row.view else ""
+        figure.suptitle(
+            f"{row.label}{where}: relative error {row.relative_error:.1e}", x=0.01, ha="left"
+        )
+        for axes, (title, picture, colours, bottom, top) in zip(
+            figure.subplots(1, 3), panels, strict=True
+        ):
+            image = axes.imshow(
+                picture, colours, aspect="auto", interpolation="nearest", vmin=bottom, vmax=top
+            )
+            figure.colorbar(image, ax=axes, format="%.2g")
+            axes.set(title=title, xticks=[], yticks=[])
+    return figure

@@ -1,0 +1,64 @@
+"""One run of a file with every intermediate value kept, and how those values connect."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from onnx import NodeProto
+
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.walk import depending_on_data, name_nodes, reads
+from kit.parity.layers.rows import is_float
+from kit.runtimes.onnx_runtime import OrtRunner
+
+
+class Tapped:
+    """The optimiser is off, so these are the graph's own numbers."""
+
+    def __init__(self, file: OnnxFile, arrays: Sequence[np.ndarray]) -> None:
+        self.file = file.copy()
+        name_nodes(self.file.model)
+        graph = self.file.model.graph
+        live = depending_on_data(graph)
+        self.nodes = [node for node in graph.node if not live.isdisjoint(node.output)]
+        self.producer = {name: node for node in graph.node for name in node.output}
+        self.readers: dict[str, list[NodeProto]] = {}
+        for node in self.nodes:
+            for name in reads(node):
+                self.readers.setdefault(name, []).append(node)
+        self.output_names = [port.name for port in file.outputs]
+        taps = [name for node in self.nodes for name in node.output if name]
+        runner = OrtRunner(self.file, optimise=False, taps=taps)
+        values = runner.run_by_name(arrays)
+        self.outputs = [values[name] for name in self.output_names]
+        values.update(zip(runner.input_names, arrays, strict=True))
+        self.values = {name: value for name, value in values.items() if is_float(value)}
+
+    def next_among(self, value: str, stops: Collection[str]) -> set[str]:
+        """The first of `stops` on each path onward from `value`."""
+        found, seen, pending = set(), {value}, [value]
+        while pending:
+            for node in self.readers.get(pending.pop(), ()):
+                for name in set(node.output) - seen:
+                    seen.add(name)
+                    found.add(name) if name in stops else pending.append(name)
+        return found
+
+    def weights_of(self, node_names: Collection[str]) -> list[np.ndarray]:
+        """The constants that these nodes read, directly or through a Transpose or a Cast."""
+        stored = {tensor.name: tensor for tensor in self.file.model.graph.initializer}
+        pending = [name for node in self.nodes if node.name in node_names for name in node.input]
+        live = {name for node in self.nodes for name in node.output}
+        found = []
+        while pending:
+            name = pending.pop()
+            if name in stored:
+                found.append(self.file.array(stored[name]))
+            elif (
+                name in self.producer
+                and name not in live
+                and self.producer[name].op_type != "Shape"
+            ):
+                node = self.producer[name]
+                found += [self.file.array(a.t) for a in node.attribute if a.HasField("t")]
+                pending += node.input
+        return found
