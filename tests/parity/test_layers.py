@@ -114,8 +114,10 @@ def test_usual_causes(dynamo, exported):
     assert result._repr_html_().count("<img") == 3
 
 
-@BOTH
-@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(4)], ids=["dropout", "norm"])
+# With dynamo=True, BatchNorm is written in its eval form whatever the mode.
+@pytest.mark.parametrize(
+    ("dynamo", "layer"), [(True, nn.Dropout()), (False, nn.Dropout()), (False, nn.BatchNorm1d(4))]
+)
 def test_a_file_exported_in_train_mode(dynamo, layer, exported):
     model, x = nn.Sequential(nn.Linear(4, 4), layer, nn.Linear(4, 2)), torch.randn(8, 4)
     training = (
