@@ -17,7 +17,7 @@ from kit.graph.propagation import Fault, Run, ShapeEngine
 
 Axes = dict[str, int]
 Shapes = Mapping[str, tuple[int | None, ...]]
-_BATCH_NAME = re.compile(r".*batch.*|n|b|bs|bsz", re.IGNORECASE)
+_BATCH_NAMES = (".*batch.*", "b|bs|bsz", "n")  # surest first
 _MAX_BATCHES = 8
 _MAX_LAYOUTS = 12
 
@@ -45,29 +45,38 @@ class BatchPlan:
 
 
 def is_batch_name(dim: Any) -> bool:
-    return isinstance(dim, str) and bool(_BATCH_NAME.fullmatch(dim))
+    return isinstance(dim, str) and bool(re.fullmatch("|".join(_BATCH_NAMES), dim, re.IGNORECASE))
 
 
 def free_batch_axes(inputs: list[Port]) -> Axes:
-    """The dynamic axes that are named like a batch, or else those that lead."""
-    dims = [(port.name, axis, dim) for port in inputs for axis, dim in enumerate(port.shape or ())]
-    named = [(name, axis, dim) for name, axis, dim in dims if is_batch_name(dim)]
-    named = [item for item in named if "batch" in str(item[2]).lower()] or named
-    leading = [item for item in dims if item[1] == 0 and not isinstance(item[2], int)]
-    found = named or leading
-    same = [item for item in found if item[2] in (found[0][2], None) or named]
-    return {name: axis for name, axis, _ in reversed(same)}
+    """The dynamic axes that are named most like a batch, or else those that lead."""
+    dims = [
+        (port.name, axis, dim)
+        for port in inputs
+        for axis, dim in enumerate(port.shape or ())
+        # In 1 x N x 3, N counts points.
+        if str(dim).lower() != "n" or not isinstance((port.shape or ())[0], int)
+    ]
+    for pattern in _BATCH_NAMES:
+        if named := [item for item in dims if re.fullmatch(pattern, str(item[2]), re.IGNORECASE)]:
+            return {name: axis for name, axis, _ in reversed(named)}
+    leading = [(name, dim) for name, axis, dim in dims if axis == 0 and not isinstance(dim, int)]
+    return {name: 0 for name, dim in leading if dim in (leading[0][1], None)}
 
 
 def layouts(inputs: list[Port], is_recurrent: bool = False) -> Iterator[Axes]:
     """The ways in which the inputs may carry a batch, the most usual first."""
     free = free_batch_axes(inputs)
     shapes = {port.name: port.shape for port in inputs if port.shape}
-    if free:
-        yield free
-    if not shapes or any(is_batch_name(shapes[name][axis]) for name, axis in free.items()):
+    if not shapes:
         return
     main = max(shapes, key=lambda name: len(shapes[name]) > 1)
+    names = [shapes[name][axis] for name, axis in free.items()]
+    # Beside an image of batch 1, a list of N boxes is no batch.
+    if main in free or any("batch" in str(name).lower() for name in names):
+        yield free
+        if any(map(is_batch_name, names)):
+            return
     first = shapes[main]
     length_first = len(first) > 1 and (is_recurrent or first[0] != 1 == first[1])
     for place, size in enumerate(first[: 1 + length_first]):

@@ -55,11 +55,9 @@ class BatchWriter:
         if move.indexes:
             (self._gather_rows if node.op_type == "Gather" else self._scatter_rows)(hold)
             words.append("the first sample's indices now serve the whole batch")
-        outputs = list(node.output)
-        position = next(i for i, other in enumerate(self._graph.node) if other.output == outputs)
-        for added in reversed(self._pending):
-            self._graph.node.insert(position, added)
-        self._pending.clear()
+        if self._pending:
+            places = (i for i, other in enumerate(self._graph.node) if other.output == node.output)
+            self._insert_pending(next(places))
         return f"{title}: {'; '.join(words)}"
 
     def drop_leftovers(self) -> None:
@@ -154,10 +152,13 @@ class BatchWriter:
             self._graph, self._prefix, self._pending = self.model.graph, "batch", []
             name, axis = self.source
             self._measured = self._node("Gather", self._node("Shape", name), self._constant([axis]))
-            for added in reversed(self._pending):
-                self.model.graph.node.insert(0, added)
+            self._insert_pending(0)
             self._graph, self._prefix, self._pending = place
         return self._measured
+
+    def _insert_pending(self, position: int) -> None:
+        while self._pending:
+            self._graph.node.insert(position, self._pending.pop())
 
     def _node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
         name = unused_name(f"{self._prefix}_{op_type.lower()}", self.taken)

@@ -17,9 +17,9 @@ class StackedRunner:
         self.axes = [plan.axes.get(name) for name in inputs]
         runs = "single runs" if batch == 1 else f"batch-{batch} runs"
         self.label = f"stacked {runs} of {runner.label}"
-        self.output_names: list[str] = runner.output_names
-        self.float_types: set[str] = runner.float_types
-        self.constant_outputs: set[str] = runner.constant_outputs
+        self.output_names, self.float_types = runner.output_names, runner.float_types
+        self.constant_outputs = runner.constant_outputs
+        self.unordered_outputs = runner.unordered_outputs
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         pairs = list(zip(arrays, self.axes, strict=True))

@@ -26,7 +26,7 @@ def shufflenet():
 
 
 class InPlace(torch.nn.Conv2d):
-    """YOLOv5's head as it was first written, and a view that is exported as a flat Gather."""
+    """YOLOv5's head as it was first written, then a pool on channels-last memory."""
 
     def __init__(self):
         super().__init__(3, 6, 1)

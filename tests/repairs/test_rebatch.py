@@ -59,6 +59,12 @@ HOLDERS = {
         => (bool d, float[] z) { d = Identity(c) s = Constant<value_ints=[B,4,6]>()
         r = Reshape(v, s) z = Tanh(r) }>""",
     ),
+    "scan": (
+        "r",
+        """t = Transpose<perm=[1,0,2]>(x) h = ReduceMax<axes=[1], keepdims=0>(x) y = Scan(h, t)
+        <num_scan_inputs=1, body = a (float[] u, float[] v) => (float[] r)
+        { s = Constant<value_ints=[B,6]>() z = Add(u, v) r = Reshape(z, s) }>""",
+    ),
     "function": ("r", "y = local.Flat(x)"),
 }
 AT_ONE = {
@@ -189,6 +195,13 @@ def test_the_batch_is_found_behind_the_length_and_in_a_state(tmp_path):
     result = fix(save(tmp_path, text, rw=(1, 5, 6), rr=(1, 5, 5)), batch=3)
     assert result.proof == "stacked"
     assert [port.shape for port in result.after.inputs] == [(7, 3, 6), (1, 3, 5)]
+
+
+def test_a_count_of_points_or_boxes_is_no_batch(tmp_path):
+    text = """(float[1,N,3] x, float[N,3] boxes) => (float[1,N,3] y) { y = Add(x, boxes) }"""
+    result = fix(save(tmp_path, text), batch="dynamic")
+    assert result.proof == "stacked"
+    assert [port.shape for port in result.after.inputs] == [("batch", "N", 3), ("N", 3)]
 
 
 def test_the_caller_can_name_the_axes(tmp_path):
