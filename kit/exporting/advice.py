@@ -45,6 +45,9 @@ def advise(
     """`reasons` are the attempts' errors; `failing_axis` is one at whose other sizes it failed."""
     example = [slot.example for slot in slots]
     runner.run(example)
+    rare = runner.float_types & {"bfloat16", "float64"}
+    if rare and any(re.search("can't load|bfloat16", reason) for reason in reasons):
+        return Advice(None, f"ONNX Runtime runs few operators in {min(rare)}. Export model.float()")
     for reason in filter(_MISSING.search, reasons):
         for operation in _OPERATOR.findall(reason):
             if operation in runner.operations:

@@ -11,7 +11,7 @@ from torch import nn
 
 from kit.core.datafiles import fit_picture
 from kit.core.errors import KitError
-from kit.core.specs import InputSpec, check_size, match_names, parse_specs, shape_text
+from kit.core.specs import InputSpec, check_size, is_shape, match_names, parse_specs, shape_text
 from kit.models import trees
 from kit.models.adapters import entry_point
 from kit.models.borrowing import device_of, float_type_of, parameters_of
@@ -44,7 +44,7 @@ class Example:
 
 def example_for(model: nn.Module, given: Any) -> Example:
     """Raises KitError, saying what the model wants, if it refuses what was given."""
-    if given is None or isinstance(given, Inputs) or _holds_tensors(given):
+    if not _is_spec(model, given):
         return Example(_started(model, form_of(model, given)), {})
     inputs, named_axes = _from_specs(model, parse_specs(given))
     return Example(_started(model, inputs), named_axes)
@@ -54,13 +54,26 @@ def form_of(model: nn.Module, given: Any) -> Inputs:
     """The arguments that `given` describes, which the model may yet refuse."""
     if given is None:
         return find_inputs(model)
-    if isinstance(given, Inputs) or _holds_tensors(given):
+    if not _is_spec(model, given):
         return _from_objects(model, given)
     return _from_specs(model, parse_specs(given))[0]
 
 
-def _holds_tensors(given: Any) -> bool:
-    return next(trees.leaves(given), None) is not None
+def _is_spec(model: nn.Module, given: Any) -> bool:
+    """False for real arguments. A dict of tensors that the model refuses names the inputs."""
+    if given is None or isinstance(given, Inputs):
+        return False
+    if next(trees.leaves(given), None) is None:
+        return True
+    if not isinstance(given, Mapping) or not all(
+        torch.is_tensor(v) or is_shape(v) for v in given.values()
+    ):
+        return False
+    if all(map(torch.is_tensor, given.values())) and {p.name for p in parameters_of(model)} >= set(
+        given
+    ):
+        return False
+    return not _watched(model, _from_objects(model, given)).ok
 
 
 def _from_objects(model: nn.Module, given: Any) -> Inputs:

@@ -18,7 +18,7 @@ from kit.render.result import NOT_JSON, Result, Status
 @dataclass
 class Axis:
     name: str
-    kind: Literal["free", "fixed", "rule"]
+    kind: Literal["free", "fixed", "rule", "unknown"]
     why: str
 
 

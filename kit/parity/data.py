@@ -72,6 +72,8 @@ def _integers(
     low, high = int(slot.example.min()), int(slot.example.max())
     if slot.index_limit:
         return rng.integers(0, slot.index_limit, shape)
+    if (low, high) == (1, 1) and len(shape) < 2 and slot.example.dtype != bool:
+        return rng.integers(1, 4, shape)  # a length or a step, for which 0 may be refused
     if (low, high) in ((0, 1), (1, 1)) or slot.example.dtype == bool:
         if kind == POSITIVE and len(shape) != 1:
             return np.full(shape, high)

@@ -216,3 +216,14 @@ def test_pretrained_models_pass(path, source):
         x[1][0, 4:-1] = 0
         assert model(*x).logits.softmax(1)[0, 1] > 0.99
         assert_file_gives(path, x, model(*x).logits)
+
+
+def test_a_dict_of_tensors_names_the_inputs(path):
+    result = kit.export("gallery:mlp", {"table": torch.rand(3, 20)}, path, opset=17)
+    assert (result.ok, result.inputs[0].name) == (True, "table")
+
+
+def test_a_type_that_the_runtime_lacks_is_named(path):
+    result = kit.export(nn.Conv2d(3, 2, 3).double(), "1x3x8x8", path)
+    assert result.status == "failed"
+    assert "model.float()" in result.advice

@@ -80,7 +80,7 @@ def describe_axes(runner: TorchRunner, deadline: float) -> None:
             try:
                 described = _describe(name, info.shape[axis], resized, math.prod(info.shape))
             except _OutOfTime:
-                described = Axis(name, "fixed", _UNPROBED)
+                described = Axis(name, "unknown", _UNPROBED)
             info.axes.append(described)
         _name_by_behaviour(info)
 
