@@ -52,7 +52,7 @@ class Branches:
                     np.array(a * factor, a.dtype) if s.is_float or not factor else a
                     for s, a in pairs
                 ]
-            yield {-1: "negated data", 0: "zeros"}.get(factor, f"data times {factor:g}"), arrays
+            yield f"data times {factor:g}" if factor else "zeros", arrays
 
     def unproved(self) -> SourceLine | None:
         """A line whose other side no input took, unless that only raises or changes nothing."""

@@ -54,7 +54,7 @@ def _sizes_beyond_guards(program: torch.export.ExportedProgram, job: Job) -> lis
     symbols, guards = {}, []
     for fake, real, axes in zip(given, job.tensors, job.axes, strict=False):
         for axis, name in axes.items():
-            if isinstance(size := fake.shape[axis], torch.SymInt):
+            if isinstance(size := fake.shape[axis], torch.SymInt) and size.node.shape_env:
                 symbols[size.node.expr] = name, real.shape[axis]
                 guards = [guard.expr for guard in size.node.shape_env.guards]
     found = []

@@ -18,12 +18,14 @@ from kit.models.probing.batch import batch_axes
 from kit.models.probing.guess import Guess, arguments, leaves_of, replaced
 from kit.models.probing.search import Attempt, Search, call_with
 from kit.models.torch_runner import TorchRunner
+from kit.render.calls import recorded
 from kit.runtimes.runner import RunError
 
 TIME_LIMIT = 60.0
 _AXIS_TIME = 12.0
 
 
+@recorded
 def infer_inputs(model: Any, *, time_limit: float = TIME_LIMIT) -> Inputs:
     """Find arguments that `model` accepts, and which sizes each axis may take.
 

@@ -1,8 +1,8 @@
 """The sizes near a failing input at which a model does run."""
 
 import time
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 from kit.core.errors import KitError
 from kit.models.tracing import Shape, Tracer
@@ -33,10 +33,13 @@ def nearest_working(tracer: Tracer, failing: Shapes, working: Shapes) -> list[Sh
         except KitError:  # too large to try
             return False
 
+    def runs_at(shapes: Shapes, places: list[tuple[int, int]], size: int) -> bool:
+        return runs(resized(shapes, places, size))
+
     # Axes that agree in both inputs, as a square's sides or a text and its mask do, move together.
     groups: dict[tuple[int, int], list[tuple[int, int]]] = {}
-    for index, (bad, good) in enumerate(zip(failing, working, strict=True)):
-        for axis, sizes in enumerate(zip(bad, good, strict=True)):
+    for index, pair in enumerate(zip(failing, working, strict=True)):
+        for axis, sizes in enumerate(zip(*pair, strict=True)):
             if sizes[0] != sizes[1]:
                 groups.setdefault(sizes, []).append((index, axis))
     found = []
@@ -44,19 +47,21 @@ def nearest_working(tracer: Tracer, failing: Shapes, working: Shapes) -> list[Sh
         shapes = working
         for (wanted, good), places in groups.items():
             near = range(wanted, max(wanted + direction * (_REACH + 1), 0), direction)
-            size = next((s for s in near if s == good or runs(resized(shapes, places, s))), None)
+            takes = partial(runs_at, shapes, places)
+            size = next((s for s in near if s == good or takes(s)), None)
             if size is None and (good - wanted) * direction > 0:
-                size = good  # a limit lies between the two, so close in on it
-                while abs(size - wanted) > 1:
-                    middle = (size + wanted) // 2
-                    size, wanted = (
-                        (middle, wanted)
-                        if runs(resized(shapes, places, middle))
-                        else (size, middle)
-                    )
+                size = _last_taken(takes, good, wanted)
             if size is None:
                 break
             shapes = resized(shapes, places, size)
         else:
             found.append(shapes)
     return list(dict.fromkeys(found)) or [working]
+
+
+def _last_taken(takes: Callable[[int], bool], good: int, bad: int) -> int:
+    """Close in on the limit that lies between a size that works and one that doesn't."""
+    while abs(good - bad) > 1:
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if takes(middle) else (good, middle)
+    return good

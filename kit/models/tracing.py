@@ -56,7 +56,8 @@ class _ShapeMode(TorchFunctionMode):
         self.known: dict[Any, Any] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        call, tensors = (args, kwargs or {}), []
+        tensors: list[torch.Tensor] = []
+        call = args, kwargs or {}
         key = (func, _describe(call, tensors))
         on_meta = any(tensor.is_meta for tensor in tensors)
         if on_meta and key in self.known:
@@ -130,7 +131,7 @@ class Tracer:
                 with torch._C.DisableTorchFunction():
                     running.append((name, _shapes((args, kwargs)), len(trace.layers)))
 
-            def leave(_: nn.Module, args: Any, result: Any) -> None:
+            def leave(_module: nn.Module, args: Any, result: Any) -> None:
                 _, inputs, layers_before = running.pop()
                 is_leaf = len(trace.layers) == layers_before
                 with torch._C.DisableTorchFunction():

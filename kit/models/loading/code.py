@@ -72,7 +72,8 @@ def _literal_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
 
 def _run_file(path: Path) -> ModuleType:
     """Run the file afresh, so that edits show, and inside its package if it has one."""
-    packages, root = [], path.parent
+    packages: list[str] = []
+    root = path.parent
     while (root / "__init__.py").exists() and root != root.parent:
         packages.insert(0, root.name)
         root = root.parent
