@@ -29,6 +29,9 @@ _HOMES = {
     "ShapeTrace": "workflows.trace",
     "Finding": "core.findings",
     "ShapeExplorer": "widgets.shape_explorer",
+    "time_it": "workflows.timing",
+    "Timing": "workflows.timing_result",
+    "Precision": "parity.precision.result",
     "view": "widgets.viewer",
 }
 __all__ = list(_HOMES)
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
     from kit.models.inference import infer_inputs as infer_inputs
     from kit.models.inputs import Inputs as Inputs
     from kit.parity.comparison import Comparison as Comparison
+    from kit.parity.precision.result import Precision as Precision
     from kit.parity.tolerance import Tolerance as Tolerance
     from kit.widgets.shape_explorer import ShapeExplorer as ShapeExplorer
     from kit.widgets.viewer import view as view
@@ -51,6 +55,8 @@ if TYPE_CHECKING:
     from kit.workflows.export_result import Export as Export
     from kit.workflows.fix import fix as fix
     from kit.workflows.load import load_model as load_model
+    from kit.workflows.timing import time_it as time_it
+    from kit.workflows.timing_result import Timing as Timing
     from kit.workflows.trace import ShapeTrace as ShapeTrace
     from kit.workflows.trace import trace_shapes as trace_shapes
 

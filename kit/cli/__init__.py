@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 from kit.cli import file_verbs, model_verbs, notebook_verbs
 from kit.core.errors import ExportError, KitError
+from kit.render.report import report_path
 
 PASSED, NOT_PASSED, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -37,8 +38,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest:
         parser.error(f"unrecognised arguments: {' '.join(rest)}")
     try:
+        report = None if options.report is None else report_path(options.report)
         with redirect_stdout(sys.stderr):  # what a model prints must not spoil the JSON
             result = options.run(options)
+            if report:
+                result.save_report(report)
     except KitError as error:
         return _report(error, options)
     except KeyboardInterrupt:

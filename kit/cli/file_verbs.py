@@ -4,7 +4,16 @@ import argparse
 from typing import Any
 
 import kit
-from kit.cli.options import add_inputs, add_model_options, add_verb, inputs_from, model_from
+from kit.cli.options import (
+    DATA_HELP,
+    add_inputs,
+    add_model_options,
+    add_precision,
+    add_verb,
+    inputs_from,
+    model_from,
+    precision_from,
+)
 from kit.render.result import Result
 
 
@@ -27,6 +36,7 @@ def add_to(verbs: Any) -> None:
     add_model_options(fix)
     fix.add_argument("--opset", type=int)
     fix.add_argument("--simplify", action="store_true")
+    add_precision(fix)
 
     compare = add_verb(verbs, "compare", "compare a model or a file with a file", _compare)
     compare.add_argument("reference", help="a model, or an .onnx file")
@@ -37,7 +47,34 @@ def add_to(verbs: Any) -> None:
         "--tolerance", nargs=2, type=float, metavar=("RTOL", "ATOL"), help="instead of the type's"
     )
     compare.add_argument("--layers", action="store_true", help="find the first layer that differs")
+    compare.add_argument("--data", help=DATA_HELP)
     compare.add_argument("--plot", metavar="PICTURE", help="save the plots, as .png, .svg or .pdf")
+
+    time = add_verb(verbs, "time", "time a file by batch size, alone or beside a model", _time)
+    time.add_argument("reference", nargs="?", help="a model, or an .onnx file")
+    time.add_argument("file", help="an .onnx file")
+    add_inputs(time)
+    add_model_options(time)
+    time.add_argument("--batches", nargs="+", type=int, metavar="N", help="default: 1 2 4 8")
+    time.add_argument("--warmup", type=int, default=3, help="calls that are not timed")
+    time.add_argument("--runs", type=int, default=30, help="the most calls to time at each size")
+    time.add_argument("--plot", metavar="PICTURE", help="save the plot, as .png, .svg or .pdf")
+
+
+def _time(options: argparse.Namespace) -> Result:
+    from kit.render.figures import save_figure
+
+    result = kit.time_it(
+        options.reference and _reference(options.reference, options),
+        options.file,
+        inputs_from(options),
+        batches=options.batches,
+        warmup=options.warmup,
+        runs=options.runs,
+    )
+    if options.plot and result.rows:
+        save_figure(result.plot(), options.plot)
+    return result
 
 
 def _check(options: argparse.Namespace) -> Result:
@@ -53,6 +90,7 @@ def _fix(options: argparse.Namespace) -> Result:
         reference=options.reference and _reference(options.reference, options),
         opset=options.opset,
         simplify=options.simplify,
+        **precision_from(options),
     )
 
 
@@ -70,6 +108,7 @@ def _compare(options: argparse.Namespace) -> Result:
         options.candidate,
         inputs_from(options),
         layers=options.layers,
+        data=options.data,
         tolerance=options.tolerance and kit.Tolerance(*options.tolerance),
     )
     if options.plot and result.outputs:

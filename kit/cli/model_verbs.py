@@ -9,9 +9,11 @@ from kit.cli.options import (
     Listing,
     add_inputs,
     add_model_options,
+    add_precision,
     add_verb,
     inputs_from,
     model_from,
+    precision_from,
 )
 from kit.core.errors import KitError
 from kit.render.result import Result
@@ -40,6 +42,7 @@ def add_to(verbs: Any) -> None:
     )
     export.add_argument("--opset", type=int)
     export.add_argument("--exporter", choices=["dynamo", "torchscript"], help="use only this one")
+    add_precision(export)
     export.add_argument("-v", "--verbose", action="store_true", help="print the exporters' log")
 
 
@@ -75,6 +78,7 @@ def _export(options: argparse.Namespace) -> Result:
         dynamic=dynamic,
         opset=options.opset,
         exporter=options.exporter,
+        **precision_from(options),
     )
 
 

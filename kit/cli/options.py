@@ -14,6 +14,7 @@ from kit.render.result import Result
 MODEL_HELP = (
     "gallery:, torchvision:, timm: or hf: and a name; file.py:Name; or a saved model or cfg"
 )
+DATA_HELP = "a folder of pictures or arrays, or one .npy or .npz file of samples"
 
 
 @dataclass(repr=False, eq=False)
@@ -31,6 +32,7 @@ def add_verb(
 ) -> argparse.ArgumentParser:
     parser = verbs.add_parser(name, help=about, description=about)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--report", metavar="FILE", help="also save the result as one .html page")
     parser.set_defaults(run=run)
     return parser
 
@@ -55,6 +57,19 @@ def inputs_from(options: argparse.Namespace) -> list[str] | None:
         are_files = all("." in word and word[-1].isalpha() for word in words)
         specs += words if are_files else [" ".join(words)]
     return specs or None
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--precision", choices=["fp32", "fp16", "int8"], type=str.lower)
+    parser.add_argument("--calibration", metavar="DATA", help=DATA_HELP)
+    parser.add_argument(
+        "--keep-fp32", action="extend", nargs="+", metavar="LAYER", help="layers not to convert"
+    )
+
+
+def precision_from(options: argparse.Namespace) -> dict[str, Any]:
+    names = ("precision", "calibration", "keep_fp32")
+    return {name: getattr(options, name) for name in names if getattr(options, name)}
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:

@@ -13,6 +13,7 @@ from kit.parity.layers.causes import Cause
 from kit.parity.layers.rows import LayerComparison
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials import Trial
+from kit.parity.worst_samples import SampleResult, worst_table
 from kit.render.blocks import Block, Fields, Folded, Note, Plot, Table, Verdict
 from kit.render.result import NOT_JSON, Result, Status
 
@@ -40,6 +41,7 @@ class TrialResult:
     batch: int | None
     problem: str = ""
     tolerance_used: dict[str, float] = field(default_factory=dict)  # by output
+    own_data: bool = False
 
 
 @dataclass(repr=False, eq=False)
@@ -51,6 +53,9 @@ class Comparison(Result):
     trials: list[TrialResult] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     source: SourceLine | None = None
+    # With data=:
+    samples: list[SampleResult] = field(default_factory=list)  # the worst first
+    unreadable: dict[str, str] = field(default_factory=dict)  # by file, why
     # With layers=True:
     first_divergence: str | None = None
     cause: Cause | None = None
@@ -121,7 +126,7 @@ class Comparison(Result):
             ("cause", self.cause and self.cause.message),
             (
                 "runtime",
-                self.fault == "file" and "not at fault: this is with its optimiser off too",
+                self.fault == "file" and "not at fault: it differs with the optimiser off too",
             ),
             ("layers", self.layers_total and f"{self.layers_paired} of {self.layers_total} paired"),
         ]
@@ -141,6 +146,7 @@ class Comparison(Result):
                 + "; ".join(f"{dtype}, {limit}" for dtype, limit in limits.items())
                 + "."
             ),
+            *worst_table(self.samples),
             *(Note(note) for note in self.notes),
             Folded(f"All {len(runs)} runs", [Table(["input", "outcome"], runs)]),
         ]

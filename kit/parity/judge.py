@@ -10,6 +10,7 @@ from kit.parity.detections import aligned
 from kit.parity.difference import measure
 from kit.parity.tolerance import EXACT, Tolerance, tolerance_for
 from kit.parity.trials import Plan, Trial
+from kit.parity.worst_samples import results_for
 from kit.render.blocks import count, listed
 from kit.render.result import Status
 from kit.runtimes.runner import RunError, Runner
@@ -44,6 +45,7 @@ def judge(plan: Plan, candidate: Runner, tolerance: Tolerance | None = None) -> 
     """Raises RunError if the reference refuses the example itself."""
     result = Comparison("passed", "", plan.reference.label, candidate.label)
     evidence: dict[str, _Evidence] = {}
+    worst_own: tuple[float, Trial, str] | None = None
     for trial in plan:
         row = TrialResult(trial.label, trial.sizes, trial.sizes.get(plan.batch_axis or ""))
         result.trials.append(row)
@@ -58,11 +60,20 @@ def judge(plan: Plan, candidate: Runner, tolerance: Tolerance | None = None) -> 
             row.tolerance_used[output.name] = output.tolerance_used
             if output.problem and not row.problem:
                 row.problem = f"{output.name} {output.problem}"
+        if trial.samples:
+            found = results_for(trial.samples, outputs, row.problem)
+            result.samples += found
+            row.own_data = True
+            used = max(sample.tolerance_used for sample in found)
+            if worst_own is None or used > worst_own[0]:
+                worst_own = used, trial, row.problem
         if result.telling_trial is None or (row.problem and result.ok):
             result.telling_trial = trial
         if row.problem and result.ok:
             result.status, result.source = "failed", source
             result.message = f"On {trial.label}, {row.problem.rstrip('.')}."
+    if worst_own:
+        _lead_with_worst_sample(result, *worst_own[1:])
     result.outputs = [seen.worst for seen in evidence.values() if seen.worst]
     if plan.refused:
         result.notes.append(
@@ -77,6 +88,22 @@ def judge(plan: Plan, candidate: Runner, tolerance: Tolerance | None = None) -> 
     elif result.ok:
         result.message = _passed_message(result)
     return result
+
+
+def _lead_with_worst_sample(result: Comparison, trial: Trial, problem: str) -> None:
+    """The user's own data tells more than made-up data, unless only the made-up data fails."""
+    result.samples.sort(key=lambda sample: -sample.tolerance_used)
+    worst = result.samples[0]
+    if result.ok or problem or worst.problem:
+        result.telling_trial = trial
+    if worst.problem:
+        failed = sum(bool(sample.problem) for sample in result.samples)
+        what = f"{worst.output} {worst.problem}".strip(" .")
+        result.status = "failed"
+        result.message = (
+            f"It differs on {failed:,} of your {count(len(result.samples), 'sample')}. "
+            f"On the worst, {worst.name}, {what}."
+        )
 
 
 def _compare_outputs(
@@ -143,4 +170,7 @@ def _passed_message(result: Comparison) -> str:
         tried.append(f"{axis} {listed(sizes)}")
     where = f", at {'; '.join(tried)}" if tried else ""
     runs = count(len(result.trials), "input")
+    if result.samples:
+        made_up = sum(not trial.own_data for trial in result.trials)
+        runs = f"your {count(len(result.samples), 'sample')} and {count(made_up, 'other input')}"
     return f"{result.candidate} matches {result.reference} on {runs}{where}."

@@ -1,15 +1,16 @@
 """Choosing the inputs on which two sides are compared, and running the reference on them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from kit.core import progress
 from kit.core.specs import MAX_ELEMENTS
 from kit.parity.data import NEGATIVE, PHOTO, POSITIVE, SIMILAR, Slot, draw
+from kit.parity.samples import Batch
 from kit.runtimes.runner import RunError, Runner
 
 EXAMPLE = "the example"
@@ -22,6 +23,7 @@ class Trial:
     sizes: dict[str, int]  # of every dynamic axis
     arrays: list[np.ndarray]
     expected: list[np.ndarray]
+    samples: Batch | None = None  # where the data is the user's own
 
     @property
     def label(self) -> str:
@@ -39,6 +41,7 @@ class Plan:
     also_at: Sequence[Mapping[str, int]] = ()  # sizes that the caller has reason to doubt
     also_on: Sequence[tuple[str, list[np.ndarray]]] = ()  # and data, with its label
     brief: bool = False  # one kind of new data, when every layer will be compared as well
+    own_data: Iterable[Batch] = ()
     # Axes at which the reference took no second size, each with what it said.
     stuck: dict[str, RunError] = field(default_factory=dict)
     refused: list[str] = field(default_factory=list)
@@ -77,6 +80,15 @@ class Plan:
                 yield self._drawn(SIMILAR, small | dict(sizes))
         for label, arrays in self.also_on:
             yield self._trial(label, self.sizes, arrays)
+        yield from map(self._own, self.own_data)
+
+    def _own(self, batch: Batch) -> Trial:
+        pairs = zip(self.slots, batch.arrays, strict=True)
+        sizes = {name: array.shape[axis] for s, array in pairs for axis, name in s.axes.items()}
+        try:
+            return replace(self._trial(batch.label, sizes, batch.arrays), samples=batch)
+        except RunError as error:
+            raise RunError(f"on {batch.label}, {error}", error.source) from error
 
     @property
     def _lifelike(self) -> str:

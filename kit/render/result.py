@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from kit.core.files import PathLike
 from kit.render.blocks import Block, to_html, to_text
 
 Status = Literal["passed", "failed", "inconclusive"]
@@ -22,6 +23,9 @@ def worst(statuses: Iterable[Status]) -> Status:
 @dataclasses.dataclass(repr=False, eq=False)
 class Result:
     status: Status
+    # The Python that makes this result again, and the user's folders that it leaves out.
+    code: str = dataclasses.field(default="", kw_only=True, metadata=NOT_JSON)
+    folders: set[Path] = dataclasses.field(default_factory=set, kw_only=True, metadata=NOT_JSON)
 
     @property
     def ok(self) -> bool:
@@ -33,6 +37,12 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON values. A number that isn't finite becomes None."""
         return {"status": self.status, "ok": self.ok} | _fields(self)
+
+    def save_report(self, path: PathLike) -> Path:
+        """Write one HTML page with the result, its plots, its code and the packages' versions."""
+        from kit.render.report import save_report
+
+        return save_report(self, path)
 
     def __repr__(self) -> str:
         return to_text(self.blocks())

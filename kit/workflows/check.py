@@ -5,8 +5,10 @@ from typing import Any
 from kit.diagnosis.examine import examine
 from kit.diagnosis.report import Report
 from kit.graph.onnx_file import OnnxFile
+from kit.render.calls import recorded
 
 
+@recorded
 def check(file: Any, *, inputs: Any = None, scan_weights: bool = False) -> Report:
     """Find what is wrong with an ONNX file, and name the node or input to change.
 

@@ -1,6 +1,6 @@
 """`compare`: a model against a file, or two files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,31 +14,43 @@ from kit.parity.comparison import Comparison
 from kit.parity.data import Slot
 from kit.parity.file_inputs import axis_names, batch_name, slots_for
 from kit.parity.judge import judge
+from kit.parity.samples import Batch, Preprocess, Samples
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials import Plan
+from kit.render.calls import recorded
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError, Runner
 from kit.workflows.compare_layers import add_layers
 
 
+@recorded
 def compare(
     reference: Any,
     candidate: Any,
     inputs: Any = None,
     *,
     layers: bool = False,
+    data: Any = None,
+    preprocess: Preprocess | None = None,
     tolerance: Tolerance | None = None,
 ) -> Comparison:
     """Run both sides on `inputs`, on new data, and at other sizes of every dynamic axis.
 
     `reference` is a PyTorch model or an ONNX file; `candidate` is an ONNX file. With `layers`,
-    the result also names the first layer that differs.
+    the result also names the first layer that differs. `data` adds your own samples: a folder, an
+    array or an iterable, each put through `preprocess`.
     """
     if hasattr(candidate, "forward") and not hasattr(reference, "forward"):
         raise KitError("The model goes first, and the file second: compare(model, file).")
+    if preprocess and data is None:
+        raise KitError("preprocess is applied to data=, and none was given.")
     file = OnnxFile.open(candidate)
     with progress.shown(), reference_side(reference, file, inputs) as (runner, slots):
-        result = compare_with(runner, slots, file, tolerance, brief=layers)
+        samples = None if data is None else Samples(data, slots, preprocess)
+        result = compare_with(runner, slots, file, tolerance, brief=layers, own_data=samples or ())
+        if samples:
+            result.unreadable = samples.unreadable
+            result.notes += samples.notes()
         if layers:
             add_layers(result, runner, file)
     if getattr(reference, "training", False):
@@ -53,6 +65,7 @@ def compare_with(
     tolerance: Tolerance | None = None,
     *,
     brief: bool = False,
+    own_data: Iterable[Batch] = (),
 ) -> Comparison:
     label = file.path.name if isinstance(runner, OrtRunner) else "ONNX Runtime"
     if label == runner.label:
@@ -65,7 +78,9 @@ def compare_with(
         return Comparison("failed", message, runner.label, label, source=error.source)
     try:
         return judge(
-            Plan(runner, slots, batch_name([s.axes for s in slots]), brief=brief),
+            Plan(
+                runner, slots, batch_name([s.axes for s in slots]), brief=brief, own_data=own_data
+            ),
             runtime,
             tolerance,
         )

@@ -1,6 +1,7 @@
 """`export`: try the exporters in turn, until a file is proved."""
 
 import re
+from collections.abc import Iterable
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from kit.core.files import PathLike, as_path, publish, staging
 from kit.exporting.advice import BATCH_OF_ONE
 from kit.exporting.exporters import EXPORTERS, exporters_for
 from kit.exporting.job import Job
+from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import unused_name
 from kit.models.borrowing import borrowed, unwrap
 from kit.models.dynamic import dynamic_axes
@@ -21,16 +23,20 @@ from kit.models.example import example_for
 from kit.models.torch_runner import TorchRunner
 from kit.models.untrained import is_untrained
 from kit.parity.data import Slot
+from kit.parity.samples import Preprocess
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials import Plan
+from kit.render.calls import recorded
 from kit.runtimes.runner import RunError
 from kit.workflows.export_attempts import Attempts
 from kit.workflows.export_result import Export
 from kit.workflows.load import load_model
+from kit.workflows.lowering import Lowering, adopt
 
 _LOWEST_OPSET = 7
 
 
+@recorded
 def export(
     model: Any,
     inputs: Any = None,
@@ -40,14 +46,20 @@ def export(
     opset: int | None = None,
     exporter: str | None = None,
     tolerance: Tolerance | None = None,
+    precision: str | None = None,
+    calibration: Any = None,
+    preprocess: Preprocess | None = None,
+    keep_fp32: Iterable[str] = (),
 ) -> Export:
     """Export `model` to one ONNX file, and verify it on new data at other sizes.
 
     A file that fails verification is written as `NAME.failed.onnx`, and `path` is left alone.
     Raises ExportError if no file could be written at all. `exporter` is "dynamo" or
-    "torchscript"; by default, both are tried.
+    "torchscript"; by default, both are tried. With `precision` "fp16" or "int8", the proved file is
+    then converted, but for the layers in `keep_fp32`, and judged on any `calibration` data.
     """
     _check_options(opset, exporter)
+    lowering = Lowering.of(precision, calibration, preprocess, keep_fp32)
     with progress.shown():
         loaded = load_model(model) if isinstance(model, str | Path) else model
         with borrowed(loaded) as module:
@@ -56,6 +68,8 @@ def export(
                 job, plan = _prepare(module, inputs, dynamic, opset and int(opset), scratch)
                 chosen = [e for e in EXPORTERS if e.name == exporter] or exporters_for(job)
                 result = Attempts(job, plan, destination.name, tolerance).best(chosen)
+                if lowering and result.status != "failed":
+                    _lower(result, lowering, plan)
                 final = _failed(destination) if result.status == "failed" else destination
                 publish(result.path, final)
     result.path = final
@@ -63,6 +77,14 @@ def export(
     if is_untrained(module):
         result.notes.append("No trained weights were loaded, so this file's answers mean nothing.")
     return result
+
+
+def _lower(result: Export, lowering: Lowering, plan: Plan) -> None:
+    adopt(result, lowering.apply(result.path, plan.slots, result.path))
+    lowered = OnnxFile.open(result.path)
+    result.size, result.nodes = result.path.stat().st_size, len(lowered.model.graph.node)
+    if result.status == "failed":
+        result.stage = "precision"
 
 
 def _check_options(opset: Any, exporter: str | None) -> None:

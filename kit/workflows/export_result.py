@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from kit.core.source import SourceLine
 from kit.graph.onnx_file import Port
 from kit.parity.comparison import Comparison
-from kit.render.blocks import Block, Fields, Note, Verdict, count, megabytes
+from kit.parity.precision.result import Precision
+from kit.render.blocks import Block, Fields, Folded, Note, Verdict, count, megabytes
 from kit.render.result import NOT_JSON, Result
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Export(Result):
     advice: str = ""
     attempts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    precision: Precision | None = None  # with precision=; `comparison` is then about fp32
     log: str = field(default="", metadata=NOT_JSON)
 
     def plot(self, output: str | int | None = None) -> "Figure":
@@ -48,4 +50,7 @@ class Export(Result):
         return [Verdict(self.status, self.message), Fields(fields), *map(Note, self.notes)]
 
     def blocks(self) -> list[Block]:
-        return self.summary() + self.comparison.details() + self.comparison.plots()
+        proof = self.comparison.details() + self.comparison.plots()
+        if self.precision:
+            proof = [*self.precision.details(), Folded("The fp32 file against the model", proof)]
+        return self.summary() + proof

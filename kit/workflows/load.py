@@ -18,8 +18,10 @@ from kit.models.loading.checkpoints import load_weights, model_in
 from kit.models.loading.code import from_code, names_code
 from kit.models.loading.saved import read_saved
 from kit.models.zoos import ZOOS, Zoo
+from kit.render.calls import recorded
 
 
+@recorded
 def load_model(
     source: Any,
     *,

@@ -16,6 +16,7 @@ from kit.models.probing.axes import axis_names
 from kit.models.size_search import Shapes, nearest_working, resized
 from kit.models.tracing import Failure, Layer, Shape, Tracer
 from kit.render.blocks import Block, Fields, Table, Verdict, count, listed, megabytes
+from kit.render.calls import recorded
 from kit.render.result import NOT_JSON, Result
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _SEARCH_TIME = 10.0
 
 
+@recorded
 def trace_shapes(model: Any, inputs: Any = None) -> "ShapeTrace":
     """Each layer's shapes, parameters and activation memory, or where and why the input fails."""
     with borrowed(model) as module:

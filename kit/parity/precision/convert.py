@@ -1,0 +1,118 @@
+"""ONNX Runtime's converters, and the few edits that make a kept layer wholly fp32."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx import ModelProto, NodeProto, TensorProto
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from kit.graph.walk import all_nodes, fed_inputs, opsets_of, unused_name
+
+CONVOLUTIONS = ("Conv", "ConvTranspose")
+
+
+def int8_nodes(model: ModelProto, kept: Collection[str]) -> list[NodeProto]:
+    """The nodes with weights that the quantiser takes. With a convolution, it works statically."""
+    weights = {t.name for t in model.graph.initializer if t.data_type == TensorProto.FLOAT}
+    nodes = [n for n in model.graph.node if n.name not in kept and weights & set(n.input[1:2])]
+    kinds = ("MatMul", "Gemm", *(CONVOLUTIONS if has_convolution(nodes) else ("LSTM",)))
+    return [node for node in nodes if node.op_type in kinds]
+
+
+def has_convolution(nodes: Sequence[NodeProto]) -> bool:
+    return any(node.op_type in CONVOLUTIONS for node in nodes)
+
+
+def to_fp16(model: ModelProto, kept: Collection[str], path: Path) -> None:
+    """Inputs and outputs stay fp32, so that the file can replace the original."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    _give_own_weights(model, kept)
+    original = {node.name for node in all_nodes(model)}
+    read = {name for node in all_nodes(model) if node.name in kept for name in node.input}
+    constants = [
+        n.name for n in all_nodes(model) if n.op_type == "Constant" and n.output[0] in read
+    ]
+    blocked = [*kept, *constants]
+    model = convert_float_to_float16(model, keep_io_types=True, node_block_list=blocked)
+    # Between two fp32 nodes the converter casts down and up again, which would still overflow.
+    casts = [node for node in all_nodes(model) if node.name not in original]
+    down = {n.output[0]: n.input[0] for n in casts if n.attribute[0].i == TensorProto.FLOAT16}
+    for node in casts:
+        if node.attribute[0].i == TensorProto.FLOAT and node.input[0] in down:
+            node.op_type, node.input[0] = "Identity", down[node.input[0]]
+            del node.attribute[:]
+    _save_tidy(model, path)
+
+
+def to_int8(
+    model: ModelProto,
+    kept: Collection[str],
+    calibration: Sequence[Sequence[np.ndarray]],
+    path: Path,
+) -> None:
+    from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
+
+    _give_own_weights(model, kept)
+    nodes = int8_nodes(model, kept)
+    names, kinds = [node.name for node in nodes], sorted({node.op_type for node in nodes})
+    reads = {node.name: list(node.input) for node in model.graph.node if node.name in kept}
+    # The dynamic quantiser turns Gemm into MatMul, and transposes the weights as it does so.
+    weights = {tensor.name for tensor in model.graph.initializer}
+    shapes = [value for value in model.graph.value_info if value.name not in weights]
+    del model.graph.value_info[:]
+    model.graph.value_info.extend(shapes)
+    onnx.save(model, path)
+    # Weights of 7 bits can't saturate the 16-bit sums of processors without VNNI.
+    options = {"reduce_range": True, "per_channel": per_channel(model)}
+    if not has_convolution(nodes):
+        names += [f"{name}_MatMul" for name in names]
+        quantize_dynamic(path, path, ["MatMul", "LSTM"], nodes_to_quantize=names, **options)
+        return
+    inputs = [value.name for value in fed_inputs(model.graph)]
+    feeds = (dict(zip(inputs, arrays, strict=True)) for arrays in calibration)
+    quantize_static(
+        path,
+        path,
+        SimpleNamespace(get_next=lambda: next(feeds, None)),
+        op_types_to_quantize=kinds,
+        nodes_to_quantize=names,
+        activation_type=QuantType.QUInt8,
+        # A layer rounds only what it reads, so its loss is its own and keeping it removes that.
+        extra_options={"OpTypesToExcludeOutputQuantization": kinds},
+        **options,
+    )
+    model = onnx.load(path)
+    for node in model.graph.node:
+        if node.name in reads:  # it may share an input with a layer that is quantised
+            node.input[:] = reads[node.name]
+    _save_tidy(model, path)
+
+
+def per_channel(model: ModelProto) -> bool:
+    return opsets_of(model).get("", 0) >= 13
+
+
+def _give_own_weights(model: ModelProto, kept: Collection[str]) -> None:
+    """Copy each weight that a kept node shares with one that will be converted."""
+    graph = model.graph
+    shared = {name for node in all_nodes(model) if node.name not in kept for name in node.input}
+    stored = {t.name: t for t in graph.initializer if t.data_type == TensorProto.FLOAT}
+    taken = shared | set(stored)
+    for node in graph.node:
+        for index, name in enumerate(node.input):
+            if node.name in kept and name in shared and name in stored:
+                own = graph.initializer.add()
+                own.CopyFrom(stored[name])
+                own.name = node.input[index] = unused_name(f"{name}_fp32", taken)
+
+
+def _save_tidy(model: ModelProto, path: Path) -> None:
+    tidy = ir.from_proto(model)
+    tidy.graph.sort()
+    RemoveUnusedNodesPass()(tidy)
+    ir.save(tidy, path)

@@ -1,0 +1,91 @@
+"""A result as one HTML page that needs no other file and no network."""
+
+import platform
+import re
+from contextlib import suppress
+from html import escape
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from kit.core.errors import KitError
+from kit.core.files import PathLike, as_path, publish, staging
+from kit.render.blocks import Code, Fields, to_html
+from kit.render.result import Result
+
+_PACKAGES = (
+    "onnx-export-kit",
+    "torch",
+    "torchvision",
+    "onnx",
+    "onnxscript",
+    "onnxruntime",
+    "numpy",
+)
+_PICTURE = re.compile(r'( src="data:image/png;base64,[^"]*")')
+_PAGE = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{title}</title>
+<style>
+:root {{ color-scheme: light dark; }}
+body {{ max-width: 980px; margin: 24px auto; padding: 0 16px; font-family: system-ui, sans-serif; }}
+h1 {{ font-size: 20px; }} h2 {{ font-size: 15px; margin-top: 28px; }}
+</style></head>
+<body><h1>{title}</h1>
+{body}
+</body></html>
+"""
+
+
+def report_path(path: PathLike) -> Path:
+    """Only .html is taken, so that a slip can't write over a model."""
+    destination = as_path(path)
+    if destination.suffix.lower() not in (".html", ".htm"):
+        raise KitError(f"A report's name needs to end in .html, and {destination.name!r} doesn't.")
+    return destination
+
+
+def save_report(result: Result, path: PathLike) -> Path:
+    destination = report_path(path)
+    page = report_html(result)
+    with staging(destination) as scratch:
+        (scratch / destination.name).write_text(page, "utf-8", "backslashreplace")
+        publish(scratch / destination.name, destination)
+    return destination
+
+
+def report_html(result: Result) -> str:
+    body = to_html(result.blocks())
+    if result.code:
+        body += f"<h2>To reproduce</h2>{to_html([Code(result.code)])}"
+    body += f"<h2>Versions</h2>{to_html([Fields(_versions())])}"
+    verb = re.search(r"^result = (kit\.\w+)", result.code, re.MULTILINE)
+    title = f"ONNX Export Kit: {verb[1] if verb else 'result'}, {result.status}"
+    return _PAGE.format(title=escape(title), body=_without_folders(body, result))
+
+
+def _versions() -> list[tuple[str, object]]:
+    found: list[tuple[str, object]] = [
+        ("Python", platform.python_version()),
+        ("system", f"{platform.system()} {platform.machine()}"),
+    ]
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            found.append((package, version(package)))
+    return found
+
+
+def _without_folders(html: str, result: Result) -> str:
+    """Cut the user's own folders. A pattern for any path would also cut names like /conv1/Conv."""
+    folders = {*result.folders, Path.cwd(), Path.home()}
+    folders |= {v.absolute().parent for v in vars(result).values() if isinstance(v, Path)}
+    folders |= {folder.resolve() for folder in folders}
+    names = sorted((escape(str(f)) for f in folders if f != f.parent), key=len, reverse=True)
+    if not names:
+        return html
+    pattern = re.compile(rf"(?<![\w/<])(?:{'|'.join(map(re.escape, names))})(?:[\\/]|(?![\w-]))")
+    parts = _PICTURE.split(html)
+    parts[::2] = [pattern.sub("", part) for part in parts[::2]]
+    return "".join(parts)

@@ -1,0 +1,74 @@
+"""The result of `time_it`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kit.core.errors import KitError
+from kit.render.blocks import Block, Note, Plot, Table, Verdict
+from kit.render.result import Result
+from kit.runtimes.stopwatch import Latency
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass
+class TimingRow:
+    side: str
+    batch: int
+    latency: Latency
+    throughput: float  # samples a second, at the median latency
+
+
+@dataclass(repr=False, eq=False)
+class Timing(Result):
+    message: str
+    rows: list[TimingRow]
+    notes: list[str]
+
+    def plot(self) -> "Figure":
+        """Latency and throughput by batch size, with bars from the 10th to the 90th percentile."""
+        from kit.render.figures import BLUE, ORANGE, new_figure, plain_log_axis
+
+        if not self.rows:
+            raise KitError(f"Nothing was timed. {self.message}")
+        sides = dict.fromkeys(row.side for row in reversed(self.rows))
+        batches = sorted({row.batch for row in self.rows})
+        with new_figure(9, 3.2) as figure:
+            left, right = figure.subplots(1, 2)
+            for side, colour, marker in zip(sides, (BLUE, ORANGE), "os", strict=False):
+                rows = [row for row in self.rows if row.side == side]
+                times = [(r.latency.low, r.latency.median, r.latency.high) for r in rows]
+                rates = [
+                    tuple(1e3 * row.batch / ms for ms in reversed(spread))
+                    for row, spread in zip(rows, times, strict=True)
+                ]
+                for axes, points in ((left, times), (right, rates)):
+                    axes.errorbar(
+                        [row.batch for row in rows],
+                        [mid for _, mid, _ in points],
+                        list(zip(*[(b - a, c - b) for a, b, c in points], strict=True)),
+                        color=colour,
+                        marker=marker,
+                        capsize=3,
+                        label=side,
+                    )
+            left.set(title="Latency", ylabel="milliseconds a batch")
+            right.set(title="Throughput", ylabel="samples a second")
+            for axes in (left, right):
+                axes.set(xscale="log", xlabel="batch size")
+                axes.set_xticks(batches)
+                axes.set_xticks([], minor=True)
+                axes.set_ylim(bottom=0)
+                plain_log_axis(axes.xaxis)
+            left.legend()
+        return figure
+
+    def blocks(self) -> list[Block]:
+        header = ["batch", "side", "latency (10th to 90th percentile)", "samples a second", "runs"]
+        rows = [
+            (r.batch, r.side, r.latency, f"{r.throughput:,.1f}", r.latency.runs) for r in self.rows
+        ]
+        shown: list[Block] = [Table(header, rows), Plot("Speed by batch size", self.plot)]
+        verdict = Verdict(self.status, self.message)
+        return [verdict, *(shown if rows else []), *map(Note, self.notes)]
