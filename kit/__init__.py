@@ -25,6 +25,9 @@ _HOMES = {
     "load_model": "workflows.load",
     "check": "workflows.check",
     "fix": "workflows.fix",
+    "convert": "workflows.convert",
+    "Conversion": "workflows.convert_result",
+    "check_targets": "workflows.convert_checks",
     "trace_shapes": "workflows.trace",
     "ShapeTrace": "workflows.trace",
     "Finding": "core.findings",
@@ -51,6 +54,9 @@ if TYPE_CHECKING:
     from kit.widgets.workbench import Workbench as Workbench
     from kit.workflows.check import check as check
     from kit.workflows.compare import compare as compare
+    from kit.workflows.convert import convert as convert
+    from kit.workflows.convert_checks import check_targets as check_targets
+    from kit.workflows.convert_result import Conversion as Conversion
     from kit.workflows.export import export as export
     from kit.workflows.export_result import Export as Export
     from kit.workflows.fix import fix as fix

@@ -8,7 +8,14 @@ from kit.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-RUNNABLE = ["README.md", "docs/exporting.md", "docs/models.md", "docs/layers.md"]
+RUNNABLE = [
+    "README.md",
+    "docs/exporting.md",
+    "docs/models.md",
+    "docs/precision.md",
+    "docs/reports.md",
+    "docs/layers.md",
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib.metadata import version
 
-from kit.cli import file_verbs, model_verbs, notebook_verbs
+from kit.cli import file_verbs, model_verbs, notebook_verbs, target_verbs
 from kit.core.errors import ExportError, KitError
 from kit.render.report import report_path
 
@@ -23,7 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("onnx-export-kit"))
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
-    for group in (notebook_verbs, model_verbs, file_verbs):
+    for group in (notebook_verbs, model_verbs, file_verbs, target_verbs):
         group.add_to(verbs)
     return parser
 

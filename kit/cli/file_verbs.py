@@ -21,6 +21,7 @@ def add_to(verbs: Any) -> None:
     check = add_verb(verbs, "check", "find what is wrong with a file, and its cause", _check)
     check.add_argument("file")
     add_inputs(check)
+    check.add_argument("--target", help="also ask tensorrt, litert, coreml or openvino")
     check.add_argument("--scan-weights", action="store_true", help="look for NaN in large ones too")
 
     fix = add_verb(verbs, "fix", "write a repaired copy of a file, and prove it", _fix)
@@ -78,7 +79,12 @@ def _time(options: argparse.Namespace) -> Result:
 
 
 def _check(options: argparse.Namespace) -> Result:
-    return kit.check(options.file, inputs=inputs_from(options), scan_weights=options.scan_weights)
+    return kit.check(
+        options.file,
+        inputs=inputs_from(options),
+        target=options.target,
+        scan_weights=options.scan_weights,
+    )
 
 
 def _fix(options: argparse.Namespace) -> Result:

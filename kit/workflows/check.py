@@ -9,11 +9,19 @@ from kit.render.calls import recorded
 
 
 @recorded
-def check(file: Any, *, inputs: Any = None, scan_weights: bool = False) -> Report:
+def check(
+    file: Any, *, inputs: Any = None, target: str | None = None, scan_weights: bool = False
+) -> Report:
     """Find what is wrong with an ONNX file, and name the node or input to change.
 
     `file` is a path, or a result that has one. `inputs` are the shapes that you want to run;
     without them, dynamic axes are tried at several sizes. Constants over 1 MiB are searched for
-    NaN and Inf only with `scan_weights`. The model is not run.
+    NaN and Inf only with `scan_weights`. The model is not run, unless you name a `target`: then
+    that converter is tried on a copy, and its answer is among the findings.
     """
-    return examine(OnnxFile.open(file), inputs, scan_weights=scan_weights)
+    report = examine(OnnxFile.open(file), inputs, scan_weights=scan_weights)
+    if target is not None:
+        from kit.workflows.convert_checks import with_answer  # a plain check needs no runtime
+
+        return with_answer(report, target, inputs)
+    return report

@@ -80,7 +80,7 @@ def export(
 
 
 def _lower(result: Export, lowering: Lowering, plan: Plan) -> None:
-    adopt(result, lowering.apply(result.path, plan.slots, result.path))
+    adopt(result, lowering.apply(result.path, plan.slots))
     lowered = OnnxFile.open(result.path)
     result.size, result.nodes = result.path.stat().st_size, len(lowered.model.graph.node)
     if result.status == "failed":

@@ -1,6 +1,6 @@
 """`fix`: repair a file, check the result, and prove as much of it as can be proved."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,8 +16,10 @@ from kit.diagnosis.examine import examine
 from kit.diagnosis.report import Report
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import all_tensors
-from kit.parity.file_inputs import specs_for
+from kit.parity.file_inputs import slots_for, specs_for
+from kit.parity.samples import Preprocess
 from kit.render.blocks import count
+from kit.render.calls import recorded
 from kit.repairs.draft import Draft, Wishes
 from kit.repairs.libraries import parse_opset
 from kit.repairs.pinning import split_batch
@@ -25,6 +27,7 @@ from kit.repairs.rebatch import parse_batch
 from kit.workflows.compare import is_onnx_file
 from kit.workflows.fix_proof import Outcome, Prover
 from kit.workflows.fix_result import Fix
+from kit.workflows.lowering import Lowering, adopt
 
 _MAX_ATTEMPTS = 32
 
@@ -36,6 +39,7 @@ class _Attempt:
     outcome: Outcome
 
 
+@recorded
 def fix(
     file: Any,
     path: PathLike | None = None,
@@ -45,13 +49,18 @@ def fix(
     reference: Any = None,
     opset: int | None = None,
     simplify: bool = False,
+    precision: str | None = None,
+    calibration: Any = None,
+    preprocess: Preprocess | None = None,
+    keep_fp32: Iterable[str] = (),
 ) -> Fix:
     """Write a repaired copy of `file`, with every shape stored, to `path` or NAME.fixed.onnx.
 
     `batch` is a number or "dynamic". `inputs` pins dynamic axes. `reference`, a model or a file
     that is right, settles which of several repairs is the true one. A result that fails its proof
-    is written as NAME.failed.onnx.
+    is written as NAME.failed.onnx. `precision` and the options after it are as for `export`.
     """
+    lowering = Lowering.of(precision, calibration, preprocess, keep_fp32)
     original = OnnxFile.open(file)
     good, bad = _destinations(original, path, reference)
     specs = specs_for(original, inputs)
@@ -77,14 +86,18 @@ def fix(
         destination = bad if chosen.outcome.status == "failed" else good
         # Saved again, since a weights file is referred to by its final name.
         (folder := scratch / "final").mkdir()
-        chosen.draft.file.save(folder / destination.name)
-        publish(folder / destination.name, destination)
+        chosen.draft.file.save(final := folder / destination.name)
+        lowered = None
+        if lowering and destination == good:
+            lowered = lowering.apply(final, slots_for(OnnxFile.open(final), None))
+            destination = bad if lowered.status == "failed" else good
+        publish(final, destination)
     chosen.after.path = destination
     outcome, draft = chosen.outcome, chosen.draft
     message = outcome.message
     if outcome.status == "failed":
         message = f"{draft.obstacles()} {message}".strip()
-    return Fix(
+    result = Fix(
         outcome.status,
         message,
         destination,
@@ -96,6 +109,9 @@ def fix(
         chosen.after,
         outcome.comparison,
     )
+    if lowered:
+        adopt(result, lowered)
+    return result
 
 
 def _attempts(

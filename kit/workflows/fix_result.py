@@ -6,6 +6,7 @@ from typing import Literal
 
 from kit.diagnosis.report import Report
 from kit.parity.comparison import Comparison
+from kit.parity.precision.result import Precision
 from kit.render.blocks import Block, Code, Fields, Folded, Verdict
 from kit.render.result import Result
 
@@ -31,6 +32,7 @@ class Fix(Result):
     before: Report
     after: Report
     comparison: Comparison | None
+    precision: Precision | None = None  # with precision=; the other fields are then about fp32
 
     def summary(self) -> list[Block]:
         """The verdict, the changes and the proof, with any errors that are left."""
@@ -51,6 +53,7 @@ class Fix(Result):
     def blocks(self) -> list[Block]:
         return [
             *self.summary(),
+            *(self.precision.details() if self.precision else ()),
             *(self.comparison.details() if self.comparison else ()),
             Folded(f"Before: {self.before.headline}", self.before.blocks()),
             Folded(f"After: {self.after.headline}", self.after.blocks()),

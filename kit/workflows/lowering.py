@@ -55,8 +55,8 @@ class Lowering:
             raise KitError("preprocess is applied to calibration data, and none was given.")
         return None if name == "fp32" else cls(name, calibration, preprocess, names)
 
-    def apply(self, source: Path, slots: Sequence[Slot], target: Path) -> Precision:
-        """Write `source` at the lower precision to `target`, which may be the same file."""
+    def apply(self, source: Path, slots: Sequence[Slot]) -> Precision:
+        """Replace `source`, a staged file, with its form at the lower precision."""
         file = OnnxFile.open(source)
         name_nodes(file.model)
         kept = nodes_named(file.model, self.keep)
@@ -71,7 +71,7 @@ class Lowering:
         elif method == "static int8":
             notes.append("With under 8 batches, it was judged on the data that calibrated it.")
         progress.step(f"Converting to {method}")
-        staged = target.with_name(f"lowered-{target.name}")
+        staged = source.with_name("lowered.tmp.onnx")
         self._convert(file, kept, fitted, staged)
         sizes = staged.stat().st_size, source.stat().st_size
         result = Precision("passed", "", self.precision, method, *sizes, self.keep, notes=notes)
@@ -88,7 +88,7 @@ class Lowering:
             arrays = [batch.arrays for batch in fitted]
             result.layers = layer_losses(file, self.precision, kept, arrays, telling.arrays)
             _decide(result, sum(len(batch.names) for batch in judged))
-        staged.replace(target)
+        staged.replace(source)
         return result
 
     def _method(self, file: OnnxFile, kept: set[str]) -> str:

@@ -61,7 +61,7 @@ class Timing(Result):
                 axes.set_xticks([], minor=True)
                 axes.set_ylim(bottom=0)
                 plain_log_axis(axes.xaxis)
-            left.legend()
+            figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=2)
         return figure
 
     def blocks(self) -> list[Block]:

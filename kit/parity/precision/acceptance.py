@@ -9,7 +9,7 @@ from kit.parity.detections import aligned
 from kit.parity.difference import error_between, measure
 from kit.parity.samples import Batch
 from kit.parity.tolerance import EXACT
-from kit.runtimes.runner import Runner
+from kit.runtimes.runner import RunError, Runner
 
 LIMITS = {"fp16": 0.01, "int8": 0.05}
 
@@ -34,37 +34,60 @@ class OutputError:
         return ""
 
 
+@dataclass
+class _Measured:
+    """One output on one sample. The figures are root mean squares."""
+
+    sample: str
+    batch: Batch
+    size: float
+    error: float
+    response: float
+    top1: float | None
+
+
 def output_errors(
     exact: Runner, lowered: Runner, batches: Sequence[Batch]
 ) -> tuple[list[OutputError], Batch]:
     """Each output's error, and the batch with the largest."""
-    outputs: dict[str, OutputError] = {}
+    found = []
+    for name, rows in _measure_all(exact, lowered, batches).items():
+        # An answer that happens to lie near zero is judged by the size that answers usually have.
+        usual = float(np.median([row.size for row in rows]))
+        scales = np.array([max(row.size, usual) or 1 for row in rows])
+        errors = np.array([row.error for row in rows]) / scales
+        response = np.array([row.response for row in rows]) / scales
+        tops = [row.top1 for row in rows if row.top1 is not None]
+        worst, top1 = rows[errors.argmax()], float(np.mean(tops)) if tops else None
+        output = OutputError(name, float(errors.max()), worst.sample, float(response.max()), top1)
+        found.append((output, worst.batch))
+    telling = max(found, key=lambda pair: pair[0].error)[1] if found else batches[0]
+    return [output for output, _ in found], telling
+
+
+def _measure_all(
+    exact: Runner, lowered: Runner, batches: Sequence[Batch]
+) -> dict[str, list[_Measured]]:
+    measured: dict[str, list[_Measured]] = {}
     first: dict[tuple, np.ndarray] = {}
-    agreements: dict[str, list[float]] = {}
-    worst, largest = batches[0], 0.0
     for batch in batches:
         wanted, got, names = exact.run(batch.arrays), lowered.run(batch.arrays), exact.output_names
+        if len(got) != len(wanted):
+            raise RunError(f"it gives {len(got)} outputs, and should give {len(wanted)}")
         if len(names) != len(wanted):
             names = [f"output_{index}" for index in range(len(wanted))]
         got = aligned(wanted, got, [name in exact.unordered_outputs for name in names])
         for name, all_ours, all_theirs in zip(names, wanted, got, strict=True):
-            output = outputs.setdefault(name, OutputError(name))
             rows = [(batch.label, all_ours, all_theirs)]
             if all_ours.shape == all_theirs.shape and all_ours.shape[:1] == (batch.rows,):
                 rows = list(zip(batch.names, all_ours[:, None], all_theirs[:, None], strict=False))
             for sample, ours, theirs in rows:
-                error = _distance(ours, theirs)
-                if error >= output.error:
-                    output.error, output.sample = error, sample
-                if error > largest:
-                    worst, largest = batch, error
-                other = first.setdefault((name, ours.shape), ours)
-                output.response = max(output.response, _distance(ours, other))
-                if (top1 := measure(ours, theirs, EXACT).top1_agreement) is not None:
-                    agreements.setdefault(name, []).append(top1)
-    for name, shares in agreements.items():
-        outputs[name].top1_agreement = float(np.mean(shares))
-    return list(outputs.values()), worst
+                size = _rms(ours[np.isfinite(ours)]) if ours.dtype.kind == "f" else 1
+                response = _distance(ours, first.setdefault((name, ours.shape), ours))
+                top1 = measure(ours, theirs, EXACT).top1_agreement
+                row = _Measured(sample, batch, size, _distance(ours, theirs), response, top1)
+                measured.setdefault(name, []).append(row)
+    return measured
 
 
 def _distance(ours: np.ndarray, theirs: np.ndarray) -> float:
@@ -72,6 +95,8 @@ def _distance(ours: np.ndarray, theirs: np.ndarray) -> float:
         return np.inf
     if ours.dtype.kind != "f":
         return float(np.mean(ours != theirs)) if ours.size else 0
-    error = float(np.linalg.norm(error_between(ours, theirs)))
-    size = float(np.linalg.norm(ours[np.isfinite(ours)].astype(np.float64)))
-    return error / size if size else error
+    return _rms(error_between(ours, theirs))
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.square(values, dtype=np.float64).mean())) if values.size else 0

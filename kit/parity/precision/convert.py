@@ -32,6 +32,7 @@ def to_fp16(model: ModelProto, kept: Collection[str], path: Path) -> None:
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     _give_own_weights(model, kept)
+    _drop_repeated_types(model)
     original = {node.name for node in all_nodes(model)}
     read = {name for node in all_nodes(model) if node.name in kept for name in node.input}
     constants = [
@@ -61,11 +62,7 @@ def to_int8(
     nodes = int8_nodes(model, kept)
     names, kinds = [node.name for node in nodes], sorted({node.op_type for node in nodes})
     reads = {node.name: list(node.input) for node in model.graph.node if node.name in kept}
-    # The dynamic quantiser turns Gemm into MatMul, and transposes the weights as it does so.
-    weights = {tensor.name for tensor in model.graph.initializer}
-    shapes = [value for value in model.graph.value_info if value.name not in weights]
-    del model.graph.value_info[:]
-    model.graph.value_info.extend(shapes)
+    _drop_repeated_types(model)
     onnx.save(model, path)
     # Weights of 7 bits can't saturate the 16-bit sums of processors without VNNI.
     options = {"reduce_range": True, "per_channel": per_channel(model)}
@@ -109,6 +106,15 @@ def _give_own_weights(model: ModelProto, kept: Collection[str]) -> None:
                 own = graph.initializer.add()
                 own.CopyFrom(stored[name])
                 own.name = node.input[index] = unused_name(f"{name}_fp32", taken)
+
+
+def _drop_repeated_types(model: ModelProto) -> None:
+    """The converters retype and transpose weights, and would leave a second record of one stale."""
+    graph = model.graph
+    declared = {value.name for value in (*graph.initializer, *graph.input, *graph.output)}
+    others = [value for value in graph.value_info if value.name not in declared]
+    del graph.value_info[:]
+    graph.value_info.extend(others)
 
 
 def _save_tidy(model: ModelProto, path: Path) -> None:
