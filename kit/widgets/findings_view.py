@@ -23,7 +23,12 @@ class FindingsView(widgets.VBox):
     def __init__(self, report: Report) -> None:
         self._findings = report.findings[:_MOST_LISTED]
         rows = [
-            {"severity": f.severity, "code": f.code, "message": f.message, "details": f.details}
+            {
+                "severity": f.severity,
+                "code": f.code,
+                "message": f.message,
+                "details": [line for line in f.details if line[0] != "path"],  # the graph shows it
+            }
             for f in self._findings
         ]
         self.list = FindingList(rows=rows, chosen=0 if report.errors else -1)

@@ -32,6 +32,13 @@ def with_named_axes(tensors: Sequence[TensorInfo], known: Sequence[TensorInfo]) 
     return named
 
 
+def _rule_of(axis: Axis) -> str:
+    """Without the error that it was learned from, which a move of the slider shows."""
+    if axis.kind == "rule":
+        return axis.why.partition(", since")[0]
+    return "fixed" if " fails" in axis.why else ""
+
+
 class SizeSliders(widgets.VBox):
     """Calls `on_change` once for each move, however many sliders follow it."""
 
@@ -102,6 +109,6 @@ class SizeSliders(widgets.VBox):
 
         for control in (slider, number):
             control.observe(moved, "value")
-        why = label("" if axis.kind == "free" else axis.why, "kit-hint")
+        why = label(_rule_of(axis), "kit-hint")
         parts = label(axis.name, "kit-caption"), slider, styled(number, "kit-field"), why
         return styled(row(*parts), "kit-slider")

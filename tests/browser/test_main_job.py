@@ -4,7 +4,8 @@ from playwright.sync_api import expect
 
 pytestmark = pytest.mark.browser
 
-CLIPPED = """root => [...root.querySelectorAll('label, button, .widget-html-content, .kit-card')]
+CLIPPED = """root => [...root.querySelectorAll(
+        'label, button, .widget-html-content, .kit-card, .kit-findings')]
     .filter(part => part.clientWidth && part.scrollWidth > part.clientWidth + 1)
     .map(part => part.textContent)"""
 
