@@ -7,12 +7,14 @@ BENCHMARKS := $(filter-out benchmarks/_%,$(sort $(wildcard benchmarks/*.py)))
 
 EXTRAS_lab := lab
 EXTRAS_dev := lab,timm,hf,test,lint
+EXTRAS_targets := tensorrt,coreml,openvino
 EXTRAS_bench := lab,timm,hf,test,bench
 
-.PHONY: help lab test test-detectron2 lint bench
+.PHONY: help lab targets test test-detectron2 lint bench
 
 help:
 	@echo "make lab     open the first notebook in JupyterLab (your copies are in scratch/)"
+	@echo "make targets install TensorRT-RTX, LiteRT, Core ML and OpenVINO"
 	@echo "make test    run the tests"
 	@echo "make test-detectron2   export real detectron2, in its own conda environment"
 	@echo "make lint    check style, types and layers"
@@ -21,6 +23,9 @@ help:
 
 lab: $(VENV)/.installed-lab
 	$(BIN)/python -m kit lab scratch $(ARGS)
+
+targets: $(VENV)/.installed-targets
+	$(BIN)/python -m kit setup litert
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest $(ARGS)

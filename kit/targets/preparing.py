@@ -1,0 +1,75 @@
+"""The repairs that are made before converting. None changes what the file computes."""
+
+from contextlib import suppress
+
+from kit.core.errors import KitError
+from kit.core.findings import Finding
+from kit.diagnosis import edits
+from kit.diagnosis.examine import examine
+from kit.diagnosis.report import Report
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.stored_shapes import store_shapes
+from kit.graph.walk import name_nodes, opsets_of
+from kit.repairs import libraries
+from kit.targets.target import Target
+
+STORED_SHAPES = "every shape is stored"
+_BOOKKEEPING = {"refresh_shapes", "sort_nodes", "rename_duplicates", "set_ir_version", "set_opset"}
+# These say what ONNX Runtime lacks. Whether the target lacks it too is for the target to say.
+ABOUT_ONNX_RUNTIME = {"no-kernel", "unknown-operator", "ir-version", "opset-version"}
+_COMMON_OPSET = 17
+_MAX_ROUNDS = 20
+
+
+def mend(file: OnnxFile) -> tuple[list[str], Report]:
+    """Correct the file's bookkeeping. Returns the changes, and the report on what is left."""
+    changes: list[str] = []
+    report = examine(file)
+    for _ in range(_MAX_ROUNDS):
+        safe = next(filter(_is_safe, report.findings), None)
+        if safe is None or safe.repairs[0].description in changes:
+            break
+        if safe.code == "stale-shapes" and faults_in(report):
+            break  # the stated shapes are evidence of what was meant
+        edits.apply(file, safe.repairs[0])
+        changes.append(safe.repairs[0].description)
+        report = examine(file)
+    name_nodes(file.model)  # so that a converter's error can name one
+    return changes, report
+
+
+def _is_safe(finding: Finding) -> bool:
+    kinds = {edit["kind"] for repair in finding.repairs[:1] for edit in repair.edits}
+    allowed = _BOOKKEEPING | ({"declare"} if finding.code == "stale-shapes" else set())
+    return bool(kinds) and kinds <= allowed
+
+
+def faults_in(report: Report) -> list[Finding]:
+    """The errors that make a file wrong for every target, and that only `fix` may repair."""
+    return [f for f in report.errors if f.code not in ABOUT_ONNX_RUNTIME and not _is_safe(f)]
+
+
+def adapt(file: OnnxFile, target: Target, pinned: bool) -> list[str]:
+    """Raise the opset as far as the target needs it, and store every shape."""
+    changes = []
+    if opsets_of(file.model).get("", target.lowest_opset) < target.lowest_opset:
+        with suppress(KitError):  # the target may take it as it is
+            changes += libraries.change_opset(file, target.lowest_opset)
+            name_nodes(file.model)
+    stored = len(file.model.graph.value_info)
+    store_shapes(file, refresh=pinned)
+    return changes + [STORED_SHAPES] * (len(file.model.graph.value_info) > stored)
+
+
+def make_plainer(file: OnnxFile) -> list[str]:
+    """For a second attempt: the opset that converters know best, with constants folded."""
+    changes = []
+    with suppress(KitError):
+        changes += libraries.change_opset(file, _COMMON_OPSET)
+    operators = [node.op_type for node in file.model.graph.node]
+    with suppress(KitError):
+        simplified = libraries.simplify(file)
+        changes += simplified * (operators != [node.op_type for node in file.model.graph.node])
+    name_nodes(file.model)
+    store_shapes(file)
+    return changes

@@ -1,0 +1,76 @@
+"""The sizes to convert at: one for each dynamic axis, or a range."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from kit.core.errors import KitError
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.propagation import ShapeEngine
+from kit.parity.data import Slot
+from kit.parity.file_inputs import batch_name, sizes_given, slots_for, specs_for
+from kit.targets.target import ShapeRange
+
+Profile = dict[str, tuple[int, ...]]  # min, opt and max, by axis
+_USUAL_MAX_BATCH = 8
+
+
+def example_slots(file: OnnxFile, inputs: Any) -> list[Slot]:
+    """Inputs at the sizes given. A batch that was left open is 1, if the graph takes that."""
+    slots = slots_for(file, inputs)
+    batch = batch_name([slot.axes for slot in slots])
+    if batch is None or batch in sizes_given(file, specs_for(file, inputs)):
+        return slots
+    if not _works(ShapeEngine(file), slots, {batch: 1}):
+        return slots
+    return [
+        replace(s, example=np.asarray(s.example[tuple(map(slice, s.shape_at({batch: 1})))]))
+        for s in slots
+    ]
+
+
+def profile_for(file: OnnxFile, slots: list[Slot], given: Any) -> Profile:
+    """By default, a batch runs from 1 to 8, and a length from half to twice the example's."""
+    sizes = {name: s.example.shape[axis] for s in slots for axis, name in s.axes.items()}
+    profile = _read(given, sizes)
+    engine, batch = ShapeEngine(file), batch_name([slot.axes for slot in slots])
+    for bound in range(3) if profile and _works(engine, slots, {}) else ():
+        if not _works(engine, slots, at := {name: ends[bound] for name, ends in profile.items()}):
+            where = ", ".join(f"{name} {size}" for name, size in at.items())
+            raise KitError(f"The graph doesn't work at {where}. kit.check says which sizes do.")
+    for name, size in sizes.items():
+        if name in profile:
+            continue
+        ends = (1, max(size, _USUAL_MAX_BATCH)) if name == batch else (size // 2 or 1, 2 * size)
+        low, high = (end if _works(engine, slots, {name: end}) else size for end in ends)
+        profile[name] = (low, size, high)
+    return {name: profile[name] for name in sizes}
+
+
+def shape_ranges(slots: list[Slot], profile: Profile) -> dict[str, ShapeRange]:
+    bounds = [{name: sizes[index] for name, sizes in profile.items()} for index in range(3)]
+    return {s.name: [s.shape_at(sizes) for sizes in bounds] for s in slots if s.axes and profile}
+
+
+def _read(given: Any, axes: Mapping[str, int]) -> Profile:
+    if not isinstance(given, Mapping | None):
+        raise KitError(f'A profile looks like {{"batch": (1, 8, 16)}}, not {given!r}.')
+    profile = {}
+    for name, sizes in (given or {}).items():
+        if name not in axes:
+            known = ", ".join(axes) or "none"
+            raise KitError(f"There is no dynamic axis {name!r}. The dynamic axes: {known}.")
+        whole = isinstance(sizes, Sequence) and all(isinstance(n, Integral) for n in sizes)
+        if not (whole and len(sizes) == 3 and 0 < sizes[0] <= sizes[1] <= sizes[2]):
+            raise KitError(f"The profile of {name!r} is min <= opt <= max, from 1, not {sizes!r}.")
+        profile[name] = tuple(map(int, sizes))
+    return profile
+
+
+def _works(engine: ShapeEngine, slots: list[Slot], sizes: Mapping[str, int]) -> bool:
+    facts = engine.inputs_at(dict.fromkeys(engine.axes, 1))
+    facts |= {s.name: facts[s.name]._replace(shape=s.shape_at(sizes)) for s in slots}
+    return not engine.run(facts, stop_at_fault=True).faults

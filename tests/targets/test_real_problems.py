@@ -1,0 +1,82 @@
+"""Four problems that people have had, each at full size and with the real converter."""
+
+import onnx
+import pytest
+import torch
+
+import kit
+from kit.models.gallery import yolo
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def exported(model, path, **options):
+    images = torch.rand(1, *model.input_size)
+    torch.onnx.export(
+        model.eval(), (images,), path, input_names=["images"], dynamo=False, **options
+    )
+    return path
+
+
+def test_yolov5_with_input_batch_8_and_output_batch_1(needs, tmp_path):
+    needs("tensorrt")
+    path = exported(yolo.YoloV5s(), tmp_path / "yolov5s.onnx")
+    edited = onnx.load(path)
+    edited.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 8
+    onnx.save(edited, path)
+    report = kit.check(path, target="tensorrt")
+    assert report.status == "failed" and report.outputs[0].shape[0] == 1
+    assert "batch" in report.errors[0].reason + report.errors[0].message
+    assert "kit.fix" in report.errors[0].suggestion
+    result = kit.convert(kit.fix(path), "tensorrt")
+    assert result.status == "inconclusive", result
+    assert [port.shape for port in result.outputs] == [(8, 25200, 85)]
+    assert result.path.stat().st_size > path.stat().st_size / 2
+
+
+def test_yolov3_tiny_with_an_unpadded_pool(needs, tmp_path):
+    needs("tensorrt")
+    path = exported(model := yolo.YoloV3Tiny(), tmp_path / "tiny.onnx")
+    edited = onnx.load(path)
+    pad = next(node for node in edited.graph.node if node.op_type == "Pad")
+    pool = next(node for node in edited.graph.node if pad.output[0] in node.input)
+    pool.input[0] = pad.input[0]
+    edited.graph.node.remove(pad)
+    onnx.save(edited, path)
+    refused = kit.convert(path, "tensorrt")
+    assert refused.status == "failed" and refused.path is None
+    finding = refused.findings[0]
+    assert "all concat input tensors must have the same dimensions" in finding.message
+    assert finding.message.startswith("at Concat") and finding.cause == pool.name
+    assert finding.node in refused.log
+    built = kit.convert(kit.fix(path, reference=model), "tensorrt")
+    assert built.status == "inconclusive" and built.path.is_file(), built
+
+
+def test_yolov3_spp_reaches_core_ml_with_its_slices(needs, tmp_path):
+    needs("coreml")
+    model = yolo.YoloV3Spp()
+    path = exported(model, tmp_path / "spp.onnx", opset_version=11)
+    assert sum(node.op_type == "Slice" for node in onnx.load(path).graph.node) >= 9
+    result = kit.convert(path, "coreml")
+    assert result.status != "failed", result
+    assert "the opset is now 13, was 11" in result.changes
+    _, height, width = model.input_size
+    boxes = sum(3 * (height // stride) * (width // stride) for stride in (8, 16, 32))
+    assert [port.shape for port in result.outputs] == [(1, boxes, 85)]
+    package = result.path / "Data/com.apple.CoreML"
+    assert (package / "model.mlmodel").read_bytes().count(b"slice_by_index") >= 9
+    assert (package / "weights/weight.bin").stat().st_size > 240e6
+
+
+def test_yolov7_with_no_stored_shapes_matches_in_litert(needs, tmp_path):
+    needs("litert")
+    path = exported(yolo.YoloV7Tiny(), tmp_path / "yolov7.onnx")
+    before = path.read_bytes()
+    assert not onnx.load(path).graph.value_info
+    result = kit.convert(path, "tflite")
+    assert result.status == "passed", result
+    assert "every shape is stored" in result.changes
+    assert result.inputs[0].shape == (1, 640, 640, 3) and "NHWC" in result.notes[0]
+    assert result.comparison.outputs[0].shape == (1, 25200, 85)
+    assert path.read_bytes() == before
