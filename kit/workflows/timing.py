@@ -59,7 +59,7 @@ def time_it(
         if isinstance(other, OrtRunner):
             same = other.label == opened.path.name
             runtime.label = "the second file" if same else opened.path.name
-        sides = [other, runtime] if other else [runtime]
+        sides: list[Runner] = [other, runtime] if other else [runtime]
         return _timed(sides, slots, sorted(set(map(int, sizes))), warmup, runs)
 
 
@@ -115,7 +115,11 @@ def _call(side: Any, arrays: list[np.ndarray]) -> Callable[[], object]:
         return partial(side.call, tensors)
     import torch
 
-    return lambda: (side.call(tensors), torch.cuda.synchronize())
+    def finished() -> None:
+        side.call(tensors)
+        torch.cuda.synchronize()
+
+    return finished
 
 
 def _headline(rows: list[TimingRow]) -> str:

@@ -13,6 +13,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from kit.graph.walk import all_nodes, fed_inputs, opsets_of, unused_name
 
 CONVOLUTIONS = ("Conv", "ConvTranspose")
+_FOLDED = ("Relu", "MaxPool")
 
 
 def int8_nodes(model: ModelProto, kept: Collection[str]) -> list[NodeProto]:
@@ -61,7 +62,8 @@ def to_int8(
     _give_own_weights(model, kept)
     nodes = int8_nodes(model, kept)
     names, kinds = [node.name for node in nodes], sorted({node.op_type for node in nodes})
-    reads = {node.name: list(node.input) for node in model.graph.node if node.name in kept}
+    exact = exact_nodes(model, kept)
+    reads = {node.name: list(node.input) for node in model.graph.node if node.name in exact}
     _drop_repeated_types(model)
     onnx.save(model, path)
     # Weights of 7 bits can't saturate the 16-bit sums of processors without VNNI.
@@ -72,22 +74,48 @@ def to_int8(
         return
     inputs = [value.name for value in fed_inputs(model.graph)]
     feeds = (dict(zip(inputs, arrays, strict=True)) for arrays in calibration)
+    # These fold into the convolutions around them, which can then stay in integers.
+    between = [n for n in model.graph.node if n.op_type in _FOLDED and n.name not in exact]
     quantize_static(
         path,
         path,
         SimpleNamespace(get_next=lambda: next(feeds, None)),
-        op_types_to_quantize=kinds,
-        nodes_to_quantize=names,
+        op_types_to_quantize=[*kinds, *_FOLDED],
+        nodes_to_quantize=names + [node.name for node in between],
         activation_type=QuantType.QUInt8,
-        # A layer rounds only what it reads, so its loss is its own and keeping it removes that.
-        extra_options={"OpTypesToExcludeOutputQuantization": kinds},
+        extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm", "ConvTranspose"]},
         **options,
     )
     model = onnx.load(path)
+    _undo_rounding(model, reads)
+    _save_tidy(onnx.shape_inference.infer_shapes(model), path)
+
+
+def exact_nodes(model: ModelProto, kept: Collection[str]) -> set[str]:
+    """The kept nodes, and all that lies between the last int8 layers and them or an output."""
+    lowered = {node.name for node in int8_nodes(model, kept)}
+    wanted, exact = {value.name for value in model.graph.output}, set()
+    for node in reversed(model.graph.node):
+        if node.name in kept or (node.name not in lowered and wanted & set(node.output)):
+            exact.add(node.name)
+            wanted.update(node.input)
+    return exact
+
+
+def _undo_rounding(model: ModelProto, reads: dict[str, list[str]]) -> None:
+    """Give these nodes the inputs that they had, and the graph its outputs, unrounded."""
+    outputs = {value.name for value in model.graph.output}
+    added = {
+        node.output[0]: node.input[0]
+        for node in model.graph.node
+        if node.op_type == "QuantizeLinear" and node.name not in reads
+    }
     for node in model.graph.node:
-        if node.name in reads:  # it may share an input with a layer that is quantised
+        if node.name in reads:
             node.input[:] = reads[node.name]
-    _save_tidy(model, path)
+        elif node.op_type == "DequantizeLinear" and node.output[0] in outputs:
+            node.op_type, node.input[:] = "Identity", [added[node.input[0]]]
+            del node.attribute[:]
 
 
 def per_channel(model: ModelProto) -> bool:

@@ -11,7 +11,7 @@ from kit.core.errors import KitError, did_you_mean
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.provenance import module_of
 from kit.graph.walk import all_nodes, attributes_of, depending_on_data, subgraphs
-from kit.parity.precision.convert import has_convolution, int8_nodes, per_channel
+from kit.parity.precision.convert import exact_nodes, has_convolution, int8_nodes, per_channel
 from kit.runtimes.onnx_runtime import OrtRunner
 
 FP16_MAX = 65504.0
@@ -74,6 +74,11 @@ def layer_losses(
     else:
         nodes = [n for n in graph.node if n.name not in kept and not live.isdisjoint(n.output)]
     static = has_convolution(nodes)
+    # A Relu takes over the rounding of a convolution's result, which the next layer then reads.
+    spared = exact_nodes(file.model, kept)
+    rounded_on = {
+        name for n in graph.node if n.name not in spared and n.op_type != "Relu" for name in n.input
+    }
 
     def rounded(node: NodeProto, index: int, name: str) -> np.ndarray:
         value = values[name]
@@ -100,7 +105,10 @@ def layer_losses(
         if fed and exact is not None and exact.dtype == np.float32:
             feed = {name: rounded(node, i, name) for i, name in enumerate(node.input) if name}
             got = _run_alone(file.model, node, feed)
-            got = _as_fp16(got) if precision == "fp16" else got
+            if precision == "fp16":
+                got = _as_fp16(got)
+            elif node.op_type == "Conv" and node.output[0] in rounded_on:
+                got = _as_uint8(got, *ranges[node.output[0]])
             layer.loss = max(layer.loss, _relative_error(exact, got, fills))
     return sorted(layers.values(), key=lambda layer: (not layer.overflows, -layer.loss))
 
