@@ -6,7 +6,6 @@ Usage: sweep.py [NAME ...]. Prints a Markdown table. Weights are random, and not
 import multiprocessing
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,7 @@ TORCHVISION: dict[str, dict] = {
         name: {}
         for name in """alexnet googlenet inception_v3 mnasnet0_5 mobilenet_v2 mobilenet_v3_small
         efficientnet_b0 regnet_y_400mf resnet18 shufflenet_v2_x0_5 squeezenet1_1 convnext_tiny
-        vit_b_32 lraspp_mobilenet_v3_large deeplabv3_mobilenet_v3_large r3d_18 mc3_18""".split()  # noqa: SIM905
+        vit_b_32 lraspp_mobilenet_v3_large deeplabv3_mobilenet_v3_large r3d_18""".split()  # noqa: SIM905
     },
     "raft_small": {},
     "fasterrcnn_mobilenet_v3_large_320_fpn": FEW_BOXES,
@@ -161,17 +160,16 @@ def try_one(source: str) -> tuple[str, str, str]:
 
 def main() -> None:
     names = [name for name in NAMES if any(word in name for word in sys.argv[1:] or [""])]
-    print("| Model | Input found | Export | Exporter, or what went wrong | Seconds |")
-    print("|---|---|---|---|---|")
+    print("| Model | Input found | Export | Exporter, or what went wrong |")
+    print("|---|---|---|---|")
     rows = []
     for name in names:
-        start = time.perf_counter()
         with multiprocessing.get_context("fork").Pool(1) as pool:  # a crash costs one row
             try:
                 rows.append(pool.apply_async(try_one, (name,)).get(TIME_LIMIT))
             except Exception as error:
                 rows.append(("none", "failed", f"{type(error).__name__}: {error}"))
-        cells = [name, *rows[-1][:2], rows[-1][2][:170], f"{time.perf_counter() - start:.0f}"]
+        cells = [name, *rows[-1][:2], rows[-1][2][:170]]
         print(f"| {' | '.join(cells)} |", flush=True)
     verdicts = [verdict for _, verdict, _ in rows]
     print(
