@@ -32,7 +32,8 @@ def captured(log: io.StringIO) -> Iterator[None]:
 def _screen_handlers() -> list[logging.StreamHandler]:
     loggers = [logging.root, *logging.root.manager.loggerDict.values()]
     handlers = (handler for logger in loggers for handler in getattr(logger, "handlers", ()))
-    return [handler for handler in handlers if type(handler) is logging.StreamHandler]
+    plain = (handler for handler in handlers if type(handler) is logging.StreamHandler)
+    return [handler for handler in plain if not getattr(handler.stream, "closed", False)]
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from types import FrameType
 _MACHINERY = {"torch", "onnx", "onnx_ir", "onnxscript", "sympy", "numpy", "IPython", "ipykernel"}
 _MACHINERY |= {"_pytest", "pluggy", "ipywidgets", "traitlets"}
 _KIT = Path(__file__).parents[1]
-_KIT_MODELS = _KIT / "models" / "gallery"
+_KIT_MODELS = ("kit/models/gallery/", "kit/models/darknet/")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in [^\n]*(?:\n(?!\s*File ")\s+([^\n]*))?')
 _CELL = re.compile(r"ipykernel_\d+|<ipython-input-|ipython-input-\d+")
 
@@ -45,15 +45,13 @@ def short_path(file: str) -> str:
 @cache
 def is_model_code(file: str) -> bool:
     """False for Python, torch and the kit. Model libraries such as timm count as the user's."""
-    if Path(file).is_relative_to(_KIT_MODELS):
-        return True
     if file.startswith(("<frozen", "<eval_with_key", "<string>")):
         return False
     if "-packages" not in file and file.startswith(sysconfig.get_path("stdlib")):
         return False
     short = short_path(file)
     if short.startswith("kit/"):
-        return short.startswith("kit/models/gallery/")
+        return short.startswith(_KIT_MODELS)
     return short.split("/")[0] not in _MACHINERY
 
 

@@ -72,7 +72,11 @@ def _sizes_beyond_guards(program: torch.export.ExportedProgram, job: Job) -> lis
 def _is_broken(guard: Any, symbol: Any, size: int) -> bool:
     try:
         return not guard.subs(symbol, size)
-    except (TypeError, ZeroDivisionError):  # it has other unknowns, or no meaning at this size
+    except (
+        TypeError,
+        ZeroDivisionError,
+        AssertionError,
+    ):  # it has other unknowns, or no meaning at this size
         return False
 
 

@@ -101,8 +101,14 @@ def _from_specs(model: nn.Module, specs: list[InputSpec]) -> tuple[Inputs, Named
     filled = None
     with suppress(KitError):
         filled = _filled(model, plain, specs)
-    if filled and settled and not Tracer(model, filled[0]).trace(filled[0].shapes).failure:
-        return filled
+    if filled and settled:
+        trace = Tracer(model, filled[0]).trace(filled[0].shapes)
+        # A call that got through a layer has the right structure, whatever fails later.
+        complete = (
+            trace.failure and trace.failure.operation and any(la.parameters for la in trace.layers)
+        )
+        if not trace.failure or (complete and len(specs) == 1):
+            return filled
     try:
         found = find_inputs(model)
     except KitError:

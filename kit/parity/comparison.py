@@ -1,6 +1,7 @@
 """The result of comparing two sides."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -56,6 +57,7 @@ class Comparison(Result):
     # With data=:
     samples: list[SampleResult] = field(default_factory=list)  # the worst first
     unreadable: dict[str, str] = field(default_factory=dict)  # by file, why
+    path: Path | None = None  # the candidate, when it was given to `compare`
     # With layers=True:
     first_divergence: str | None = None
     cause: Cause | None = None

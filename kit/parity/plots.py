@@ -101,7 +101,10 @@ def _by_batch(axes: Axes, result: Comparison, output: OutputComparison) -> None:
     colours = [BLUE if worst[key] <= 1 else RED for key in keys]
     bars = axes.bar([str(key) for key in keys], heights, 0.55, color=colours)
     words = {0.0: "equal", np.inf: "differs" if output.tolerance == EXACT else "fails"}
-    axes.bar_label(bars, [words.get(worst[key], f"{worst[key]:.2g}") for key in keys], fontsize=8)
+    if len(keys) <= 8:  # more would overlap
+        axes.bar_label(
+            bars, [words.get(worst[key], f"{worst[key]:.2g}") for key in keys], fontsize=8
+        )
     axes.axhline(1, color=RED, linestyle="--", label="tolerance")
     axes.set(yscale="log", ylim=(_LOWEST, top * 3), ylabel="worst error ÷ tolerance")
     axes.set_title("Error by batch size" if batched else "Error by run (the batch is fixed)")

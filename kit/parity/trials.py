@@ -40,7 +40,7 @@ class Plan:
     batch_axis: str | None = None
     also_at: Sequence[Mapping[str, int]] = ()  # sizes that the caller has reason to doubt
     also_on: Sequence[tuple[str, list[np.ndarray]]] = ()  # and data, with its label
-    brief: bool = False  # one kind of new data, when every layer will be compared as well
+    brief: bool = False  # less new data, when every layer will be compared as well
     own_data: Iterable[Batch] = ()
     # Axes at which the reference took no second size, each with what it said.
     stuck: dict[str, RunError] = field(default_factory=dict)
@@ -57,9 +57,10 @@ class Plan:
         batch = self.batch_axis
         small = self.sizes | ({batch: 1} if batch else {})
         light = sum(math.prod(slot.shape_at(small)) for slot in self.slots) < _LIGHT_INPUT
-        kinds = [SIMILAR, NEGATIVE, POSITIVE] if any(s.is_float for s in self.slots) else [POSITIVE]
+        kinds = [SIMILAR, *[NEGATIVE] * any(s.is_float for s in self.slots), POSITIVE]
         kinds += [PHOTO] * any(slot.is_picture for slot in self.slots)
-        kinds = kinds[:1] if self.brief and not light else kinds
+        if self.brief and not light:  # it takes two inputs of one size to see the output respond
+            kinds = kinds[: 1 if small == self.sizes else 2]
         for kind in kinds + [SIMILAR] * (3 if light else 0):
             try:
                 yield self._drawn(kind, small)

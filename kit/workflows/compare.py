@@ -48,6 +48,7 @@ def compare(
     with progress.shown(), reference_side(reference, file, inputs) as (runner, slots):
         samples = None if data is None else Samples(data, slots, preprocess)
         result = compare_with(runner, slots, file, tolerance, brief=layers, own_data=samples or ())
+        result.path = file.path
         if samples:
             result.unreadable = samples.unreadable
             result.notes += samples.notes()

@@ -71,7 +71,7 @@ def export(
                 if lowering and result.status != "failed":
                     _lower(result, lowering, plan)
                 final = _failed(destination) if result.status == "failed" else destination
-                publish(result.path, final)
+                publish(_renamed(result.path, final.name), final)
     result.path = final
     result.notes += filter(None, [job.runner.entry.note])
     if is_untrained(module):
@@ -102,6 +102,15 @@ def default_path(model: Any) -> Path:
     named = isinstance(model, str | Path)
     name = re.split(r"[:/\\]", str(model))[-1] if named else type(unwrap(model)).__name__
     return Path(re.sub(r"[^\w.-]+", "_", name).lower() + ".onnx")
+
+
+def _renamed(staged: Path, name: str) -> Path:
+    """A file over 2 GB names its weights file, which must not replace that of an earlier export."""
+    if name == staged.name or not staged.with_name(f"{staged.name}.data").exists():
+        return staged
+    (folder := staged.with_name("renamed")).mkdir()
+    OnnxFile.open(staged).save(folder / name)
+    return folder / name
 
 
 def _failed(path: Path) -> Path:

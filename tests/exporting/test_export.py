@@ -1,4 +1,6 @@
 import copy
+import io
+import logging
 import random
 from pathlib import Path
 
@@ -227,3 +229,27 @@ def test_a_type_that_the_runtime_lacks_is_named(path):
     result = kit.export(nn.Conv2d(3, 2, 3).double(), "1x3x8x8", path)
     assert result.status == "failed"
     assert "model.float()" in result.advice
+
+
+def test_a_wrong_large_file_leaves_the_earlier_weights(path, monkeypatch):
+    monkeypatch.setattr("kit.graph.onnx_file.SINGLE_FILE_LIMIT", 1000)
+    good, x = nn.Linear(64, 64), torch.rand(2, 64)
+    assert kit.export(good, x, path, opset=17).ok
+    bad = Wrapped(lambda m, x: m.fc(x) if x.sum() > 0 else -m.fc(x), fc=nn.Linear(64, 64))
+    assert_file_gives(kit.export(bad, x, path, opset=17).path, [x], bad(x))
+    assert_file_gives(path, [x], good(x))
+
+
+def test_sizes_too_small_for_a_guard_are_no_crash(path):
+    layers = nn.Conv2d(3, 4, 7, stride=4), nn.Conv2d(4, 4, 5, stride=2), nn.Flatten(2)
+    model = Wrapped(
+        lambda m, x: m.body(x).transpose(1, 2).reshape(-1, 4), body=nn.Sequential(*layers)
+    )
+    assert kit.export(model, "1,3,height=224,width=224", path).ok
+
+
+def test_a_closed_log_stream_is_passed_over(path):
+    stream, logger = io.TextIOWrapper(io.BytesIO()), logging.getLogger("closed")
+    logger.addHandler(logging.StreamHandler(stream))
+    stream.close()
+    assert kit.export("gallery:mlp", "1x20", path, opset=17).ok

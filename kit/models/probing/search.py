@@ -12,10 +12,12 @@ import time
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from torch import nn
 
+from kit.core.source import causes
 from kit.models import trees
 from kit.models.borrowing import float_type_of, parameters_of
 from kit.models.inputs import dtype_name
@@ -123,7 +125,7 @@ class Search:
         # Solving makes many guesses that fail alike. They wait behind everything else.
         peers = sum(other.fails_like(attempt) for other in self.tried.values())
         crowded = stage == 0 and peers > 6
-        rank = (crowded, -weights, stage == _LONG_SHOTS, wrong_rank, -lines, next(self._order))
+        rank = (crowded, -weights, stage == _LONG_SHOTS, -lines, wrong_rank, next(self._order))
         heapq.heappush(self._queue, (*rank, attempt, stage))
 
     def _expand(self, attempt: Attempt, stage: int) -> None:
@@ -249,7 +251,7 @@ def call_with(model: nn.Module, guess: Guess, batched: bool = False) -> Attempt:
     asked: list[trees.Path] = []
     args, kwargs = arguments(model, guess, asked)
     tensors = [tensor for _, tensor in trees.leaves((args, kwargs))]
-    outcome = watch(model, tensors, lambda: model(*args, **kwargs), batched)
+    outcome = watch(model, tensors, partial(model, *args, **kwargs), batched)
     attempt = Attempt(guess, outcome, asked)
     if outcome.error:
         for frame, _ in traceback.walk_tb(outcome.error.__traceback__):
@@ -257,7 +259,9 @@ def call_with(model: nn.Module, guess: Guess, batched: bool = False) -> Attempt:
                 attempt.recurrent = layer
             if outcome.operation in ("__getitem__", "__contains__") and "func" in frame.f_locals:
                 attempt.indexed_by_text |= isinstance(frame.f_locals["args"][-1], str)
-        traceback.clear_frames(outcome.error.__traceback__)  # they hold every activation
+        for error in causes(outcome.error):
+            traceback.clear_frames(error.__traceback__)  # they hold every activation
+        del args, kwargs, tensors  # and they hold this frame
     return attempt
 
 
