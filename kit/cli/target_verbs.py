@@ -29,6 +29,9 @@ def add_to(verbs: Any) -> None:
     convert.add_argument(
         "--profile", action="append", metavar="AXIS=MIN,OPT,MAX", help="for TensorRT: batch=1,8,16"
     )
+    convert.add_argument(
+        "--tolerance", nargs=2, type=float, metavar=("RTOL", "ATOL"), help="instead of the type's"
+    )
     convert.add_argument("--time-limit", type=float, metavar="SECONDS")
     convert.add_argument("-v", "--verbose", action="store_true", help="print the converter's log")
 
@@ -57,6 +60,7 @@ def _convert(options: argparse.Namespace) -> Result:
         path,
         inputs=inputs_from(options),
         profile=dict(map(_axis_range, options.profile or ())),
+        tolerance=options.tolerance and kit.Tolerance(*options.tolerance),
         time_limit=TIME_LIMIT if options.time_limit is None else options.time_limit,
     )
 

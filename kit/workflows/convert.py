@@ -12,6 +12,7 @@ from kit.core.errors import KitError
 from kit.core.files import PathLike, as_path, publish, staging
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import all_tensors
+from kit.parity.tolerance import Tolerance
 from kit.render.calls import recorded
 from kit.targets import target_named
 from kit.targets.child import Child
@@ -34,6 +35,7 @@ def convert(
     *,
     inputs: Any = None,
     profile: Any = None,
+    tolerance: Tolerance | None = None,
     time_limit: float = TIME_LIMIT,
 ) -> Conversion:
     """Convert an ONNX file, a result or a model with the target's own tool, and compare the two.
@@ -61,7 +63,7 @@ def convert(
             ranges: Profile = {}
             if chosen.profiles and given.file:
                 ranges = profile_for(given.file, given.slots, profile)
-            result, given = _best_attempt(given, chosen, ranges, time_limit, scratch)
+            result, given = _best_attempt(given, chosen, ranges, tolerance, time_limit)
             if result.path:
                 final = bad if result.status == "failed" else good
                 result.command = _by_hand(given, chosen, ranges, original, final, scratch)
@@ -70,16 +72,19 @@ def convert(
 
 
 def _best_attempt(
-    source: Source, target: Target, profile: Profile, time_limit: float, scratch: Path
+    source: Source, target: Target, profile: Profile, tolerance: Tolerance | None, time_limit: float
 ) -> tuple[Conversion, Source]:
     """The graph as it is and then, if the converter has trouble with that, in a plainer form."""
+    scratch = source.path.parent
     (scratch / "first").mkdir()
-    first = attempt(source, child := Child(target, scratch / "first", time_limit), profile)
+    first = attempt(
+        source, child := Child(target, scratch / "first", time_limit), profile, tolerance
+    )
     left = time_limit - child.spent
     if first.status != "failed" or left <= 0 or not (other := plainer(source)):
         return first, source
     (scratch / "second").mkdir()
-    second = attempt(other, Child(target, scratch / "second", left), profile)
+    second = attempt(other, Child(target, scratch / "second", left), profile, tolerance)
     first.log = second.log = f"{first.log}\n=== Second attempt ===\n{second.log}"
     extra = "; ".join(other.changes[len(source.changes) :])
     if second.status == "failed":

@@ -6,6 +6,7 @@ from kit.core.findings import Finding
 from kit.graph.onnx_file import Port
 from kit.parity.file_inputs import batch_name
 from kit.parity.judge import judge
+from kit.parity.tolerance import Tolerance
 from kit.parity.trials import Plan
 from kit.runtimes.runner import RunError, Runner
 from kit.targets.child import Child
@@ -17,7 +18,9 @@ from kit.workflows.convert_result import Conversion
 from kit.workflows.convert_sources import Source
 
 
-def attempt(source: Source, child: Child, profile: Profile) -> Conversion:
+def attempt(
+    source: Source, child: Child, profile: Profile, tolerance: Tolerance | None
+) -> Conversion:
     """The result's path is in the child's folder."""
     target = child.target
     result = Conversion("failed", "", target.name, changes=source.changes, profile=profile)
@@ -25,7 +28,7 @@ def attempt(source: Source, child: Child, profile: Profile) -> Conversion:
     with child:
         try:
             built = _build(result, source, child)
-            _prove(result, source, child, built)
+            _prove(result, source, child, built, tolerance)
             result.path = built
         except RunError as error:
             first = explain(target, error, source.places, source.errors)
@@ -58,15 +61,18 @@ def _build(result: Conversion, source: Source, child: Child) -> Path:
     return built
 
 
-def _prove(result: Conversion, source: Source, child: Child, built: Path) -> None:
+def _prove(
+    result: Conversion, source: Source, child: Child, built: Path, tolerance: Tolerance | None
+) -> None:
     title = child.target.title
     not_run = child.call("load", built, doing=f"Loading it in {title}")
     if not not_run:
-        not_run = _compare(result, source, child)
+        not_run = _compare(result, source, child, tolerance)
     elif not source.faults:
         wrong = misfit("input", source.inputs, result.inputs)
         if wrong := wrong or misfit("output", source.outputs, result.outputs):
-            _fail(result, "interface-differs", f"{title} built it, but {wrong}.")
+            result.message = f"{title} built it with other inputs or outputs than the source has."
+            result.findings = [Finding("interface-differs", "error", "", "", wrong)]
             return
         not_run = f"Built, and not run: {not_run}. Its inputs and outputs have the right shapes."
     if source.faults:
@@ -76,7 +82,7 @@ def _prove(result: Conversion, source: Source, child: Child, built: Path) -> Non
         result.status, result.message = "inconclusive", not_run
 
 
-def _compare(result: Conversion, source: Source, child: Child) -> str:
+def _compare(result: Conversion, source: Source, child: Child, tolerance: Tolerance | None) -> str:
     """Returns what was left unproved, if there was no comparison."""
     ports = (source.inputs, source.outputs), (result.inputs, result.outputs)
     runner, arrays = ConvertedRunner(child, *ports), [slot.example for slot in source.slots]
@@ -94,16 +100,15 @@ def _compare(result: Conversion, source: Source, child: Child) -> str:
     runner.settle(arrays, reference)
     result.notes += runner.notes
     batch = batch_name([slot.axes for slot in source.slots])
-    result.comparison = comparison = judge(Plan(reference, source.slots, batch), runner)
+    result.comparison = comparison = judge(Plan(reference, source.slots, batch), runner, tolerance)
     if child.stopped:
         result.comparison = None
         raise child.stopped
     result.status, result.message = comparison.status, comparison.message
     if comparison.status == "failed":
-        _fail(result, "target-differs", f"{runner.label}'s answers differ. {comparison.message}")
+        result.message = f"{runner.label} built it, but doesn't give the source's answers."
+        advice = "a small error may be the runtime's rounding; if it suits you, set a tolerance"
+        result.findings = [
+            Finding("target-differs", "error", "", "", comparison.message, suggestion=advice)
+        ]
     return ""
-
-
-def _fail(result: Conversion, code: str, message: str) -> None:
-    result.status, result.message = "failed", message
-    result.findings = [Finding(code, "error", "", "", message)]

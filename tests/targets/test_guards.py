@@ -139,3 +139,10 @@ def test_the_litert_environment_takes_no_folder_that_is_in_use(tmp_path, monkeyp
     with pytest.raises(kit.KitError, match="holds other files"):
         litert.make_environment()
     assert (tmp_path / "env").is_dir() and not litert.LITERT.installed
+
+
+def test_a_tolerance_reaches_the_comparison(stand_in, write):
+    stand_in(load="lambda arrays: [arrays[0] * 1.01]")
+    path = write("(float[1,3,8,6] x) => (float[1,3,8,6] y) { y = Identity(x) }")
+    assert kit.convert(path, "standin").status == "failed"
+    assert kit.convert(path, "standin", tolerance=kit.Tolerance(0.02, 0)).status == "passed"
