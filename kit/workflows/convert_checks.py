@@ -94,8 +94,10 @@ def with_answer(report: Report, name: str, inputs: Any) -> TargetReport:
     target = target_named(name)
     result = _tried(report, target, inputs, TIME_LIMIT)
     if result.status == "failed":
-        known = {(finding.code, finding.cause) for finding in report.findings}
-        report.findings[:0] = [f for f in result.findings if (f.code, f.cause) not in known]
+        # One fault gives one error: the converter's finding carries the kit's cause and repair.
+        told = {(finding.cause, finding.suggestion) for finding in result.findings}
+        rest = [f for f in report.findings if (f.cause, f.suggestion) not in told]
+        report.findings = result.findings + rest
         report.status = "failed"
     else:
         after = f" Changed first: {'; '.join(result.changes)}." if result.changes else ""

@@ -26,8 +26,9 @@ def test_yolov5_with_input_batch_8_and_output_batch_1(needs, tmp_path):
     onnx.save(edited, path)
     report = kit.check(path, target="tensorrt")
     assert report.status == "failed" and report.outputs[0].shape[0] == 1
-    assert "batch" in report.errors[0].reason + report.errors[0].message
-    assert "kit.fix" in report.errors[0].suggestion
+    (error,) = report.errors
+    assert "Reshaping [8,255,80,80] to [1,3,85,80,80]" in error.message
+    assert "is the batch" in error.reason and "batch=8" in error.suggestion
     result = kit.convert(kit.fix(path), "tensorrt")
     assert result.status == "inconclusive", result
     assert [port.shape for port in result.outputs] == [(8, 25200, 85)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 _NO_DRIVER = re.compile(r".*(Cuda Runtime|CUDA initialization|CUDA driver).*\n?")
-_PLACE_IN_SOURCE = re.compile(r" In \w+ at \S+:\d+")
+_PLACE_IN_SOURCE = re.compile(r" In \S+ at \S+:\d+")
 _TYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
 
 
