@@ -11,16 +11,23 @@ from kit.core.errors import KitError, did_you_mean
 from kit.core.findings import Finding
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import all_graphs, all_nodes, name_nodes
+from kit.parity.comparison import Comparison
 from kit.render.blocks import Block, Fields, Note, count, to_html, to_text
+from kit.widgets.layer_graph import LayerGraph
 from kit.widgets.netron_bundle import packed_graph, packed_netron, packed_operators, static
 
 # Okabe and Ito's colours, which differ in lightness as well as in hue.
 CAUSE, PATH, SYMPTOM = "#d55e00", "#f0e442", "#56b4e9"
 
 
-def view(file_or_result: Any, *, height: int = 520) -> "Viewer":
-    """Show an ONNX file, or the file of a result, in Netron. A report's first error is coloured."""
+def view(file_or_result: Any, *, height: int = 520) -> "Viewer | LayerGraph":
+    """Show an ONNX file, or the file of a result, in Netron.
+
+    A report's first error is coloured, and so is each layer of `compare(..., layers=True)`.
+    """
     viewer = Viewer(OnnxFile.open(file_or_result), height=height)
+    if isinstance(file_or_result, Comparison) and file_or_result.layers:
+        return LayerGraph(viewer, file_or_result)
     report = getattr(file_or_result, "after", file_or_result)
     if errors := getattr(report, "errors", None):
         viewer.show_finding(errors[0])
@@ -59,6 +66,9 @@ class Viewer(anywidget.AnyWidget):
             _constants=_constant_readers(model),
         )
         self.on_msg(self._heard)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
 
     def select(self, name: str | None) -> None:
         """Outline a node, input or output and scroll to it. None clears the outline."""
