@@ -139,7 +139,8 @@ def _window(step: Step, facts: Sequence[Fact], habits: Habits) -> Iterator[Candi
     pads += [tuple(dict(settings)["pads"]) for settings in habits.siblings(step)]
     for choice in dict.fromkeys(pads):
         yield with_attributes(step, 1, pads=choice, auto_pad=None)
-    for mode in ("SAME_UPPER", "SAME_LOWER"):
+    # At stride 1, these are the first two choices of pads again.
+    for mode in ("SAME_UPPER", "SAME_LOWER") if max(window.strides) > 1 else ():
         yield with_attributes(step, 1.2, auto_pad=mode, pads=None)
     for stride in {1, 2, 3, 4, window.kernel[0], *window.strides}:
         yield with_attributes(step, 1.1, strides=[stride] * rank)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kit.core.findings import Finding
 from kit.graph.onnx_file import Port
-from kit.render.blocks import Block, Code, Fields, Folded, Note, Table, Verdict, count
+from kit.render.blocks import Block, Fields, Folded, Note, Table, Verdict, count
 from kit.render.result import Result
 
 _MAX_SHOWN = 20
@@ -94,4 +94,6 @@ class _FindingBlock:
         return str(self.finding)
 
     def html(self) -> str:
-        return Code(str(self.finding)).html()
+        finding = self.finding
+        headline = Verdict(finding.severity, f"{finding.code}: {finding.message}")
+        return headline.html() + Fields(finding.details).html()
