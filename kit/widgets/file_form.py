@@ -9,6 +9,7 @@ from kit.core.files import unquote
 from kit.core.specs import shape_text
 from kit.graph.onnx_file import Port
 from kit.widgets.parts import column, label, replace_children, row, set_visible, styled
+from kit.widgets.precision_form import PrecisionForm
 from kit.widgets.recipe import FileRecipe
 from kit.widgets.settings_form import OPSETS
 
@@ -26,6 +27,7 @@ class FileForm(widgets.VBox):
         )
         self.simplify = widgets.Checkbox(description="Simplify", indent=False)
         self.reference = widgets.Text(placeholder="Optional: a file or model that is right")
+        self.precision = PrecisionForm(on_change)
         self._inputs = column()
         fields = (styled(part, "kit-field") for part in (self.batch, self.batch_size, self.opset))
         super().__init__(
@@ -34,6 +36,7 @@ class FileForm(widgets.VBox):
                 label("What Fix changes, besides the errors", "kit-heading"),
                 styled(row(*fields, self.simplify), "kit-wrap", "kit-options"),
                 row(label("Reference", "kit-label"), styled(self.reference, "kit-path")),
+                self.precision,
             ]
         )
         styled(self, "kit-column")
@@ -43,7 +46,7 @@ class FileForm(widgets.VBox):
 
     def show(self, inputs: Sequence[Port]) -> None:
         """Start again from a file's inputs."""
-        self.sizes, self.reference.value = {}, ""
+        self.sizes, self.reference.value, self.precision.keep.value = {}, "", ""
         for port in inputs:
             field = widgets.Text(placeholder=f"{shape_text(port.shape)}, or type other sizes")
             field.observe(self._changed, "value")
@@ -51,14 +54,19 @@ class FileForm(widgets.VBox):
         lines = [row(label(name, "kit-name"), field) for name, field in self.sizes.items()]
         replace_children(self._inputs, lines)
 
-    def recipe(self, file: str) -> FileRecipe:
+    def typed_reference(self) -> str | None:
+        return unquote(self.reference.value.strip()) or None
+
+    def recipe(self, file: str, fixing: bool) -> FileRecipe:
         sizes = {name: text for name, field in self.sizes.items() if (text := field.value.strip())}
+        if not fixing:
+            return FileRecipe(file, sizes)
         options = {
             "batch": {"Number": self.batch_size.value, "Dynamic": "dynamic"}.get(self.batch.value),
             "opset": self.opset.value,
             "simplify": self.simplify.value,
-            "reference": unquote(self.reference.value.strip()),
-        }
+            "reference": self.typed_reference(),
+        } | self.precision.options()
         return FileRecipe(file, sizes, {key: value for key, value in options.items() if value})
 
     def _changed(self, _change: Any) -> None:

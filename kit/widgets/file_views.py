@@ -10,21 +10,27 @@ from kit.diagnosis.report import Report
 from kit.render.blocks import Code, Table
 from kit.widgets.findings_view import FindingsView
 from kit.widgets.parts import Message, column, section, set_visible, styled
+from kit.widgets.precision_form import KeepLayers, precision_view
 from kit.widgets.saving import SaveBar
+from kit.widgets.steps import StepRow
+from kit.widgets.subject import Subject
 from kit.workflows.fix_result import Fix
 
 
-def check_sections(report: Report, code: str) -> list[Any]:
-    return [FindingsView(report), _python(code)]
+def check_sections(report: Report, code: str, subject: Subject) -> list[Any]:
+    return [FindingsView(report), section("Go further", StepRow(subject)), _python(code)]
 
 
-def fix_sections(fix: Fix, code: str) -> list[Any]:
+def fix_sections(fix: Fix, code: str, subject: Subject, keep: KeepLayers) -> list[Any]:
     # The temporary folder means nothing to the reader.
     summary = replace(fix, path=Path(fix.path.name)).summary()
     proof = fix.comparison.details() if fix.comparison else []
+    lowered = [precision_view(fix.precision, keep)] if fix.precision else []
     return [
         styled(Message(*summary, *proof), "kit-outcome"),
+        *(section("Against fp32", figures) for figures in lowered),
         section("Keep the file", SaveBar(fix.path)),
+        section("Go further", StepRow(subject)),
         section("Before and after", _before_and_after(fix)),
         _python(code),
     ]

@@ -1,5 +1,6 @@
 """Small pieces that the widgets' panels share."""
 
+import tempfile
 from collections.abc import Iterable
 from html import escape
 from typing import Any
@@ -69,6 +70,10 @@ def error_blocks(error: BaseException) -> list[Block]:
     if log := getattr(error, "log", ""):
         blocks.append(Folded("Full log", [Code(log)]))
     return blocks
+
+
+def new_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="kit-", ignore_cleanup_errors=True)
 
 
 def close_all(closing: Iterable[Any]) -> None:

@@ -21,6 +21,25 @@ from kit.workflows.load import load_model
 Dynamic = str | dict[str, dict[int, str]] | None
 
 
+@dataclass(frozen=True, repr=False)
+class Named:
+    """A value that the Python shown refers to by `code`, such as a variable's name."""
+
+    code: str
+    value: Any = field(compare=False)
+
+    def __repr__(self) -> str:
+        return self.code
+
+
+def value_of(argument: Any) -> Any:
+    return argument.value if isinstance(argument, Named) else argument
+
+
+def values_of(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value_of(argument) for name, argument in options.items()}
+
+
 @dataclass(frozen=True)
 class Choice:
     """A model to load from `name` with `options`, or the `module` of the variable `name`."""
@@ -68,10 +87,12 @@ class Settings:
     inputs: dict[str, str] | str | None
     dynamic: Dynamic
     opset: int | None
+    precision: dict[str, Any] = field(default_factory=dict)
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"dynamic": self.dynamic} | ({"opset": self.opset} if self.opset else {})
+        opset = {"opset": self.opset} if self.opset else {}
+        return {"dynamic": self.dynamic} | opset | self.precision
 
 
 @dataclass(frozen=True)
@@ -81,15 +102,17 @@ class Recipe:
 
     def run(self, model: nn.Module, folder: Path) -> Export:
         path = folder / self.choice.file_name
-        return export(model, self.settings.inputs, path, **self.settings.options)
+        return export(model, self.settings.inputs, path, **values_of(self.settings.options))
 
     def code(self) -> str:
+        result = "exported" if self.choice.code()[1] == "result" else "result"
+        return "\n".join([*self.script(f"{result} = "), result])
+
+    def script(self, assignment: str = "") -> list[str]:
         choice, settings = self.choice, self.settings
         lines, model = choice.code()
         options = {"inputs": settings.inputs, "path": choice.file_name} | settings.options
-        result = "exported" if model == "result" else "result"
-        lines.append(call_text(f"{result} = kit.export", [model], options))
-        return "\n".join([*lines, result])
+        return [*lines, call_text(f"{assignment}kit.export", [model], options)]
 
 
 @dataclass(frozen=True)
@@ -104,12 +127,15 @@ class FileRecipe:
         return check(self.file, **self._sizes)
 
     def fix(self, folder: Path) -> Fix:
-        return fix(self.file, folder / self._fixed_name, **self._sizes, **self.options)
+        return fix(self.file, folder / self._fixed_name, **self._sizes, **values_of(self.options))
 
     def code(self, fixing: bool) -> str:
+        return "\n".join([*self.script(fixing, "result = "), "result"])
+
+    def script(self, fixing: bool, assignment: str = "") -> list[str]:
         options = self._sizes | ({"path": self._fixed_name} | self.options if fixing else {})
-        head = f"result = kit.{'fix' if fixing else 'check'}"
-        return "\n".join(["import kit", "", call_text(head, [repr(self.file)], options), "result"])
+        head = f"{assignment}kit.{'fix' if fixing else 'check'}"
+        return ["import kit", "", call_text(head, [repr(self.file)], options)]
 
     @property
     def _sizes(self) -> dict[str, Any]:

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import ipywidgets as widgets
+from torch import nn
 
-from kit.render.blocks import Code, Plot
+from kit.render.blocks import Code, Note, Plot
 from kit.widgets.parts import Message, column, styled
-from kit.widgets.recipe import Recipe
+from kit.widgets.precision_form import KeepLayers, precision_view
+from kit.widgets.recipe import Named, Recipe
 from kit.widgets.saving import SaveBar
+from kit.widgets.steps import StepRow
+from kit.widgets.subject import Subject
 from kit.widgets.viewer import view
 from kit.workflows.export_result import Export
 
@@ -20,6 +24,20 @@ class Run:
 
     recipe: Recipe
     export: Export | None
+    model: nn.Module
+    keep: KeepLayers  # exports again, with these layers in fp32
+
+
+def _precision(run: Run) -> Any:
+    precision = run.export.precision if run.export else None
+    return precision_view(precision, run.keep) if precision else None
+
+
+def _steps(run: Run) -> Any:
+    if run.export is None:
+        return None
+    recipe, model = run.recipe, Named(run.recipe.choice.code()[1], run.model)
+    return StepRow(Subject(run.export, recipe.script(), lambda: model, recipe.settings.inputs))
 
 
 def _save(run: Run) -> Any:
@@ -40,7 +58,11 @@ def _differences(run: Run) -> Any:
     def draw(name: str) -> None:
         plots.show(Plot(f"Differences in {name}", lambda: comparison.plot(name)))
 
-    parts: list[Any] = [Message(*comparison.details()), plots]
+    about = [Note("These figures are from the file before its precision was lowered.")]
+    parts: list[Any] = [
+        Message(*(about if run.export.precision else []), *comparison.details()),
+        plots,
+    ]
     draw(names[0])
     if len(names) > 1:
         chooser = styled(widgets.Dropdown(options=names, description="Output"), "kit-field")
@@ -55,7 +77,9 @@ def _python(run: Run) -> Any:
 
 # Each returns a widget, or None when the run has nothing for it.
 VIEWS: tuple[tuple[str, Callable[[Run], Any]], ...] = (
+    ("Against fp32", _precision),
     ("Keep the file", _save),
+    ("Go further", _steps),
     ("Graph", _graph),
     ("PyTorch against ONNX Runtime", _differences),
     ("The same in Python", _python),

@@ -1,21 +1,23 @@
-"""Keeping an exported file: on the notebook's machine, or through the browser."""
+"""Keeping a file, a report or a conversion: on the notebook's machine, or through the browser."""
 
 import base64
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import anywidget
 import ipywidgets as widgets
-import traitlets
 
 from kit.core.errors import KitError
 from kit.core.files import as_path, publish, staging
 from kit.graph.onnx_file import OnnxFile
-from kit.render.blocks import Note, Verdict
+from kit.render.blocks import Note, Verdict, listed
+from kit.render.report import report_path
+from kit.render.result import Result
 from kit.widgets.netron_bundle import static
-from kit.widgets.parts import Message, error_blocks, row, set_visible, styled
+from kit.widgets.parts import Message, error_blocks, new_folder, row, set_visible, styled
 
 _CHUNK_BYTES = 3 * 2**20
 
@@ -28,39 +30,56 @@ class Download(anywidget.AnyWidget):
     """A button that pulls files a chunk at a time, so that they are never widget state."""
 
     _esm = static("download.js")
-    _files = traitlets.List().tag(sync=True)
 
-    def __init__(self, paths: list[Path]) -> None:
-        self._paths = paths
-        super().__init__(_files=[[path.name, path.stat().st_size] for path in paths])
-        self.on_msg(self._send_chunk)
+    def __init__(self, files: Callable[[], list[Path]]) -> None:
+        self._files = files
+        self._paths: list[Path] = []
+        super().__init__()
+        self.on_msg(self._answer)
 
-    def _send_chunk(self, _widget: Any, request: dict[str, Any], _buffers: Any) -> None:
+    def _answer(self, _widget: Any, request: dict[str, Any], _buffers: Any) -> None:
         try:
-            with self._paths[request["file"]].open("rb") as stream:
-                stream.seek(request["offset"])
-                reply = {"data": base64.b64encode(stream.read(_CHUNK_BYTES)).decode()}
-        except OSError as error:
-            reply = {"error": str(error.strerror)}
+            reply = self._chunk(request) if "file" in request else self._listing()
+        except (KitError, OSError) as error:
+            reply = {"error": str(getattr(error, "strerror", error))}
         self.send({"id": request["id"]} | reply)
 
+    def _listing(self) -> dict[str, Any]:
+        self._paths = self._files()
+        return {"data": [[path.name, path.stat().st_size] for path in self._paths]}
 
-class SaveBar(widgets.VBox):
-    """Copies `file`, which stands alone in a temporary folder, to a path that the user names."""
+    def _chunk(self, request: dict[str, Any]) -> dict[str, Any]:
+        with self._paths[request["file"]].open("rb") as stream:
+            stream.seek(request["offset"])
+            return {"data": base64.b64encode(stream.read(_CHUNK_BYTES)).decode()}
+
+
+class _Bar(widgets.VBox):
+    """Saves what `file` holds to a path that the user names, or downloads it."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
         self.path = styled(widgets.Text(file.name, placeholder="Where to save"), "kit-path")
         self.save = widgets.Button(description="Save")
         self.replace = widgets.Button(description="Replace", button_style="warning")
+        self.download = Download(self._downloads)
         self.message = Message()
-        controls = row(self.path, self.save, self.replace, Download(_with_weights(file)))
-        super().__init__([controls, self.message])
+        super().__init__([row(self.path, self.save, self.replace, self.download), self.message])
         styled(self, "kit-column")
         set_visible(self.replace, False)
         self.save.on_click(lambda _: self._save(overwrite=False))
         self.replace.on_click(lambda _: self._save(overwrite=True))
         self.path.observe(lambda _: self._reset(), "value")
+
+    def _downloads(self) -> list[Path]:
+        raise NotImplementedError
+
+    def _written(self, target: Path) -> list[Path]:
+        """Every path that saving to `target` takes."""
+        raise NotImplementedError
+
+    def _write(self, target: Path) -> None:
+        raise NotImplementedError
 
     def _reset(self) -> None:
         set_visible(self.replace, False)
@@ -70,20 +89,14 @@ class SaveBar(widgets.VBox):
         self._reset()
         try:
             target = self._target()
-            written = [target]
-            if split := len(_with_weights(self._file)) > 1:
-                written.append(target.with_name(f"{target.name}.data"))
+            written = self._written(target)
             if not overwrite and (taken := next(filter(os.path.lexists, written), None)):
                 self.message.show(Verdict("warning", f"{taken} exists. Rename or replace it."))
                 set_visible(self.replace, True)
                 return
-            with staging(target) as folder:
-                if split:  # the file names its weights, so it is written anew
-                    OnnxFile.open(self._file).save(folder / target.name)
-                else:
-                    shutil.copyfile(self._file, folder / target.name)
-                publish(folder / target.name, target)
-            self.message.show(Note(f"Saved to {target.absolute()}"))
+            self._write(target)
+            beside = f", with {listed([p.name for p in written[1:]])}" if written[1:] else ""
+            self.message.show(Note(f"Saved to {target.absolute()}{beside}"))
         except (KitError, OSError, ValueError) as error:
             self.message.show(*error_blocks(error))
 
@@ -92,4 +105,86 @@ class SaveBar(widgets.VBox):
         if not text:
             raise KitError("Type the path to save to.")
         path = as_path(text)
+        if self._file.is_dir() and path.suffix == self._file.suffix:  # a package, not a place
+            return path
         return path / self._file.name if path.is_dir() or text.endswith(("/", os.sep)) else path
+
+
+class SaveBar(_Bar):
+    """For an ONNX file that stands alone, with any weights, in a temporary folder."""
+
+    def _downloads(self) -> list[Path]:
+        return _with_weights(self._file)
+
+    def _written(self, target: Path) -> list[Path]:
+        split = len(self._downloads()) > 1
+        return [target, target.with_name(f"{target.name}.data")] if split else [target]
+
+    def _write(self, target: Path) -> None:
+        with staging(target) as folder:
+            if len(self._downloads()) > 1:  # the file names its weights, so it is written anew
+                OnnxFile.open(self._file).save(folder / target.name)
+            else:
+                shutil.copyfile(self._file, folder / target.name)
+            publish(folder / target.name, target)
+
+
+class ReportBar(_Bar):
+    """For a result's HTML report, which is drawn only when it is asked for."""
+
+    def __init__(self, result: Result) -> None:
+        self._result, self._folder = result, new_folder()
+        super().__init__(Path(self._folder.name) / f"{type(result).__name__.lower()}.html")
+
+    def close(self) -> None:
+        self._folder.cleanup()
+        super().close()
+
+    def _downloads(self) -> list[Path]:
+        return [self._result.save_report(self._file)]
+
+    def _written(self, target: Path) -> list[Path]:
+        return [report_path(target)]
+
+    def _write(self, target: Path) -> None:
+        self._result.save_report(target)
+
+
+class ConversionBar(_Bar):
+    """For a converter's result, a file or a package, and all that stands beside it."""
+
+    def __init__(self, file: Path) -> None:
+        self._others = sorted(set(file.parent.iterdir()) - {file})
+        super().__init__(file)
+
+    def _downloads(self) -> list[Path]:
+        file = self._file
+        if file.is_dir():
+            return [Path(shutil.make_archive(str(file), "zip", file.parent, file.name))]
+        return [file, *self._others]
+
+    def _written(self, target: Path) -> list[Path]:
+        if target.suffix != self._file.suffix:
+            raise KitError(f"The name needs to end in {self._file.suffix}.")
+        # Weights go by the result's name. An ONNX file keeps the one that the command uses.
+        return [target] + [
+            target.with_suffix(other.suffix)
+            if other.stem == self._file.stem
+            else target.with_name(other.name)
+            for other in self._others
+        ]
+
+    def _write(self, target: Path) -> None:
+        written = self._written(target)
+        for path in written:
+            if path.is_dir() and not (self._file.is_dir() and (path / "Manifest.json").is_file()):
+                raise KitError(f"{path} is a folder, and no earlier result. Give another path.")
+        with staging(target.with_name(f"{target.name}.new")) as folder:
+            for source, path in zip([self._file, *self._others], written, strict=True):
+                (shutil.copytree if source.is_dir() else shutil.copyfile)(
+                    source, folder / path.name
+                )
+            if self._file.is_dir() and target.exists():
+                target.replace(folder / "replaced")  # a rename can't go over a folder
+            for path in reversed(written):
+                (folder / path.name).replace(path)

@@ -12,6 +12,7 @@ from kit.core.specs import DTYPES, InputSpec, parse_specs, shape_text
 from kit.models.inputs import TensorInfo
 from kit.render.blocks import Block, Fields, Folded
 from kit.widgets.parts import Message, column, label, replace_children, row, set_visible, styled
+from kit.widgets.precision_form import PrecisionForm
 from kit.widgets.recipe import Dynamic, Settings
 
 OPSETS = range(23, 10, -1)
@@ -89,7 +90,8 @@ class SettingsForm(widgets.VBox):
         self._inputs, self._axes, self._limits = column(), styled(row(), "kit-wrap"), Message()
         numbers = row(styled(self.batch_size, "kit-field"), styled(self.opset, "kit-field"))
         axes = styled(column(label("Dynamic axes", "kit-label"), self._axes), "kit-tight")
-        super().__init__([self._inputs, self.typed, numbers, axes, self._limits])
+        self.precision = PrecisionForm(on_change)
+        super().__init__([self._inputs, self.typed, numbers, axes, self._limits, self.precision])
         styled(self, "kit-column")
         self.batch_size.observe(self._spread_batch_size, "value")
         for control in (self.typed, self.batch_size, self.opset):
@@ -97,7 +99,7 @@ class SettingsForm(widgets.VBox):
 
     def show(self, tensors: Sequence[TensorInfo]) -> None:
         """Start again from a model's inputs. With none, the user types them."""
-        self.rows = []
+        self.rows, self.precision.keep.value = [], ""
         sizes = [t.shape[t.batch_axis] for t in tensors if t.batch_axis is not None]
         self.batch_size.value = sizes[0] if sizes else 1
         set_visible(self.batch_size, bool(sizes))
@@ -113,9 +115,10 @@ class SettingsForm(widgets.VBox):
 
     def settings(self) -> Settings:
         ticked = {name for name, box in self.dynamic.items() if box.value}
-        opset = self.opset.value or None
+        opset, precision = self.opset.value or None, self.precision.options()
         if not self.rows:
-            return Settings(self.typed.value.strip() or None, _BATCH if ticked else None, opset)
+            typed = self.typed.value.strip() or None
+            return Settings(typed, _BATCH if ticked else None, opset, precision)
         inputs, axes, any_named = {}, {}, False
         for line in self.rows:
             spec, name = line.spec(), line.tensor.name
@@ -127,7 +130,7 @@ class SettingsForm(widgets.VBox):
             if both := spec.axes | chosen:
                 axes[name] = dict(sorted(both.items()))
         dynamic: Dynamic = _BATCH if ticked == {_BATCH} and not any_named else axes or None
-        return Settings(inputs, dynamic, opset)
+        return Settings(inputs, dynamic, opset, precision)
 
     def _changed(self, _change: Any) -> None:
         self._on_change()

@@ -29,6 +29,7 @@ from kit.widgets.parts import (
     column,
     error_blocks,
     label,
+    new_folder,
     row,
     set_visible,
     style_sheet,
@@ -39,6 +40,7 @@ from kit.widgets.recipe import Choice, FileRecipe, Recipe
 from kit.widgets.result_panel import ResultPanel
 from kit.widgets.result_views import Run
 from kit.widgets.settings_form import SettingsForm
+from kit.widgets.subject import Subject
 from kit.workflows.export_result import Export
 from kit.workflows.fix_result import Fix
 
@@ -109,12 +111,10 @@ class Workbench(widgets.VBox):
         """Whether the settings differ from those of the result that is shown."""
         if self._last is None:
             return False
-        if self._file:
-            now = self.file_form.recipe(self._file)
-            return self._last.recipe != (
-                now if self._last.verb == "Fix" else replace(now, options={})
-            )
         try:
+            if self._file:
+                fixing = self._last.verb == "Fix"
+                return self._last.recipe != self.file_form.recipe(self._file, fixing)
             return self._last.recipe != self._recipe()
         except KitError:
             return True
@@ -189,20 +189,37 @@ class Workbench(widgets.VBox):
     def _check(self) -> None:
         with self._working("Checking"):
             assert self._file is not None
-            recipe = replace(self.file_form.recipe(self._file), options={})
+            recipe = self.file_form.recipe(self._file, fixing=False)
             report, code = recipe.check(), recipe.code(fixing=False)
-            self.panel.show_sections(check_sections(report, code))
+            subject = Subject(
+                report, ["import kit", ""], self.file_form.typed_reference, recipe.inputs
+            )
+            self.panel.show_sections(check_sections(report, code, subject))
             self._last = _Shown("Check", recipe, report, code)
 
     def _fix(self) -> None:
         with self._working("Fixing"):
             assert self._file is not None
-            recipe, folder = self.file_form.recipe(self._file), _new_folder()
+            recipe, folder = self.file_form.recipe(self._file, fixing=True), new_folder()
             fixed, code = recipe.fix(Path(folder.name)), recipe.code(fixing=True)
             progress.step("Drawing the result")
-            self.panel.show_sections(fix_sections(fixed, code))
+            subject = Subject(fixed, recipe.script(fixing=True), lambda: self._reference_for(fixed))
+            self.panel.show_sections(fix_sections(fixed, code, subject, self._keep_in_fp32))
             self._last = _Shown("Fix", recipe, fixed, code)
             self._keep(folder)
+
+    def _reference_for(self, fixed: Fix) -> str | None:
+        """With none typed, the original serves, if it is sound and takes the same inputs."""
+        serves = not fixed.before.errors and fixed.before.inputs == fixed.after.inputs
+        return self.file_form.typed_reference() or (self._file if serves else None)
+
+    def _keep_in_fp32(self, layers: list[str]) -> None:
+        if self.stale:  # the names may be another model's
+            self.problem.show(Note("Those layers were found with earlier settings."))
+            return
+        form, run = (self.file_form, self._fix) if self._file else (self.form, self._export)
+        form.precision.keep.value = "\n".join(layers)
+        run()
 
     def _load_model(self, choice: Choice) -> None:
         with self._working("Loading the model"), captured(io.StringIO()):
@@ -228,7 +245,7 @@ class Workbench(widgets.VBox):
         with self._working("Exporting"):
             recipe = self._recipe()
             assert self.model is not None
-            folder = _new_folder()
+            folder = new_folder()
             export = None
             try:
                 export = recipe.run(self.model, Path(folder.name))
@@ -237,17 +254,13 @@ class Workbench(widgets.VBox):
                 verdict = error_blocks(error)
             progress.step("Drawing the result")
             self._last = _Shown("Export", recipe, export, recipe.code())
-            self.panel.show(Run(recipe, export), verdict)
+            self.panel.show(Run(recipe, export, self.model, self._keep_in_fp32), verdict)
             self._keep(folder)
 
     def _keep(self, folder: tempfile.TemporaryDirectory[str]) -> None:
         if self._folder:
             self._folder.cleanup()
         self._folder = folder
-
-
-def _new_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="kit-", ignore_cleanup_errors=True)
 
 
 def _describe(choice: Choice, model: nn.Module) -> str:

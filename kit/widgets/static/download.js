@@ -6,7 +6,7 @@ function render({ model, el }) {
   button.textContent = "Download";
   el.append(button);
 
-  function chunk(file, offset) {
+  function ask(request) {
     // The reply reaches every view of the widget, so it carries the request's id.
     const id = Math.random().toString(36);
     return new Promise((resolve, reject) => {
@@ -14,12 +14,16 @@ function render({ model, el }) {
         if (reply.id !== id) return;
         model.off("msg:custom", hear);
         if (!reply.data) return reject(new Error(reply.error ?? "the file is cut short"));
-        const text = atob(reply.data);
-        resolve(new Uint8Array(text.length).map((_, index) => text.charCodeAt(index)));
+        resolve(reply.data);
       };
       model.on("msg:custom", hear);
-      model.send({ id, file, offset });
+      model.send({ id, ...request });
     });
+  }
+
+  async function chunk(file, offset) {
+    const text = atob(await ask({ file, offset }));
+    return new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
   }
 
   async function download(file, name, size) {
@@ -38,7 +42,7 @@ function render({ model, el }) {
   button.onclick = async () => {
     button.disabled = true;
     try {
-      for (const [file, [name, size]] of model.get("_files").entries()) {
+      for (const [file, [name, size]] of (await ask({})).entries()) {
         await download(file, name, size);
       }
       button.textContent = "Download";

@@ -1,0 +1,211 @@
+import base64
+import io
+import zipfile
+from dataclasses import replace
+from html import unescape
+from pathlib import Path
+
+import ipywidgets
+import numpy as np
+import onnx
+import pytest
+import torch
+from test_file_bench import BATCH_ONE, UNPADDED, pasted, saved
+from test_workbench import exported, in_empty_folder, only, page, shell, within  # noqa: F401
+from torch import nn
+
+import kit
+from kit.targets import TARGETS, target_named
+from kit.widgets import steps
+from kit.widgets.layer_graph import LayerGraph
+from kit.widgets.saving import ConversionBar, ReportBar
+from kit.widgets.steps import StepRow
+from kit.workflows import convert_checks
+
+SCALED = """<ir_version: 8, opset_import: ["" : 17]>
+g (float[N,4] x) => (float[N,4] y) <float k = {%s}> {
+    [bend] t = Tanh(x)
+    [scale] s = Mul(t, k)
+    [back] y = Div(s, k)
+}"""
+
+
+def opened(bench, title):
+    row = only(StepRow, bench)
+    row.buttons[title].value = True
+    return row.panes[title]
+
+
+def repeated(step, **variables):
+    assert step.result is not None, step.problem.value
+    assert step.result.code in unescape(page(step))
+    exec(step.result.code, variables)
+    assert variables["result"].status == step.result.status
+    return variables["result"]
+
+
+def downloaded(bar):
+    replies = []
+    bar.download.send = replies.append
+    bar.download._handle_custom_msg({"id": 0}, [])
+    for index in range(len(replies[0]["data"])):
+        bar.download._handle_custom_msg({"id": 0, "file": index, "offset": 0}, [])
+    pairs = zip(replies[0]["data"], replies[1:], strict=True)
+    return {name: base64.b64decode(reply["data"]) for (name, _), reply in pairs}
+
+
+def test_an_export_is_compared_by_layer_timed_and_reported(tmp_path):
+    bench = exported("gallery:mlp")
+    layers = opened(bench, "Compare layers")
+    assert only(LayerGraph, layers).viewer._colours
+    assert not list(tmp_path.iterdir())
+    errors = [row.relative_error for row in layers.result.layers]
+    assert [row.relative_error for row in repeated(layers).layers] == errors
+
+    speed = opened(bench, "Time it")
+    assert layers.layout.display == "none" and layers.result is not None
+    assert len(repeated(speed).rows) == len(speed.result.rows) == 8
+
+    for pane, verb in ((layers, "kit.compare"), (opened(bench, "Report"), "kit.export")):
+        bar = only(ReportBar, pane)
+        bar.path.value = "mlp.onnx"
+        bar.save.click()
+        assert "needs to end in .html" in bar.message.value
+        bar.path.value = f"{verb}.html"
+        bar.save.click()
+        text = Path(f"{verb}.html").read_text("utf-8")
+        assert f"{verb}, passed" in text and str(bench.result.path.parent) not in text
+        assert list(downloaded(bar).values()) == [text.encode()]
+
+
+def test_own_data_is_a_folder_or_a_variable(shell):  # noqa: F811
+    rows = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
+    Path("my rows").mkdir()
+    np.save("my rows/a.npy", rows[:3])
+    names = {"rows": rows, "halve": lambda row: row / 2, "net": nn.Linear(4, 2)}
+    shell.user_ns.update(names)
+    step = opened(exported(names["net"]), "Your own data")
+    for text, preprocess, samples in (('"my rows"', "", 3), ("rows", "halve", 5)):
+        step.fields.data.value, step.fields.preprocess.value = text, preprocess
+        step.button.click()
+        assert len(repeated(step, **names).samples) == len(step.result.samples) == samples
+    assert "preprocess=halve" in step.result.code
+
+    Path("rows").mkdir()
+    for text, words in (("", "Type a folder"), ("rowz", "no variable"), ("rows", "both")):
+        step.fields.data.value = text
+        step.button.click()
+        assert step.result is None and words in step.problem.value
+
+
+def test_an_opened_file_is_compared_with_its_reference():
+    saved(SCALED % 2, "right.onnx")
+    bench = kit.Workbench(saved((SCALED % 2).replace("Mul", "Add")))
+    step = opened(bench, "Compare layers")
+    assert "Type a Reference" in step.problem.value
+    assert {row.side for row in opened(bench, "Time it").result.rows} == {"ONNX Runtime"}
+    bench.file_form.reference.value = "right.onnx"
+    step.button.click()
+    assert repeated(step).first_divergence == step.result.first_divergence == "scale"
+
+
+def test_typed_sizes_reach_a_model_that_names_its_inputs_otherwise():
+    model = kit.load_model("gallery:mlp")
+    axes = {"input_names": ["rows"], "dynamic_axes": {"rows": {0: "n"}}}
+    torch.onnx.export(model, (torch.rand(2, 20),), "m.onnx", dynamo=False, **axes)
+    bench = kit.Workbench("m.onnx")
+    bench.file_form.sizes["rows"].value, bench.file_form.reference.value = "3x20", "gallery:mlp"
+    bench.check_button.click()
+    result = repeated(opened(bench, "Compare layers"))
+    assert result.ok and result.layers[0].shape[0] == 3
+
+
+def test_a_fixed_files_step_repeats_the_fix():
+    saved(UNPADDED.replace("strides", "pads = [0, 0, 1, 1], strides"), "right.onnx")
+    bench = kit.Workbench(saved(UNPADDED))
+    bench.file_form.reference.value = "right.onnx"
+    bench.fix_button.click()
+    assert repeated(opened(bench, "Compare layers")).ok
+
+
+def test_one_click_keeps_the_layers_that_overflow():
+    bench = kit.Workbench(saved(SCALED % "1000000.0"))
+    bench.file_form.precision.lower.value = True
+    bench.fix_button.click()
+    assert bench.result.status == "failed" and "overflows" in page(bench)
+    buttons = (w for w in within(bench) if isinstance(w, ipywidgets.Button))
+    next(button for button in buttons if "in fp32" in button.description).click()
+    assert bench.result.ok and "scale" in bench.result.precision.kept and not bench.stale
+    assert pasted(bench)["result"].precision.kept == bench.result.precision.kept
+
+
+def test_an_int8_export_is_calibrated_on_a_variable(shell):  # noqa: F811
+    torch.manual_seed(0)
+    names = {"net": nn.Conv2d(3, 4, 3), "pictures": torch.rand(16, 3, 8, 8)}
+    shell.user_ns.update(names)
+    bench = kit.Workbench(names["net"])
+    bench.form.rows[0].shape.value = "1x3x8x8"
+    form = bench.form.precision
+    form.lower.value, form.precision.value, form.calibration.data.value = True, "int8", "pictures"
+    bench.button.click()
+    assert bench.result.precision.method == "static int8", page(bench)
+    exec(bench.code, names)
+    assert onnx.load(names["result"].path).graph == onnx.load(bench.result.path).graph
+    form.lower.value = False
+    assert bench.stale
+
+
+@pytest.fixture
+def only_openvino(monkeypatch):
+    if not target_named("openvino").installed:
+        pytest.skip("OpenVINO is not installed")
+    some = [t if t.name == "openvino" else replace(t, python=lambda: None) for t in TARGETS]
+    for module in (kit.targets, steps, convert_checks):
+        monkeypatch.setattr(module, "TARGETS", some)
+
+
+def test_a_file_is_converted_and_saved_and_a_missing_target_says_how(only_openvino):
+    bench = exported("gallery:mlp")
+    step = opened(bench, "Other runtimes")
+    step.button.click()
+    for message in (step.install, step.problem):
+        assert target_named("tensorrt").install in unescape(message.value)
+
+    step.target.value = "openvino"
+    step.button.click()
+    assert step.result.ok and not step.install.value
+    assert str(step.result.path.parent) not in page(step)
+    bar = only(ConversionBar, step)
+    bar.path.value = "out/net.xml"
+    bar.save.click()
+    assert Path("out/net.bin").read_bytes() == downloaded(bar)["mlp.bin"]
+    assert repeated(step).path == Path("mlp.xml")
+
+    temporary = step.result.path
+    step.ask_all.click()
+    assert [answer.accepts for answer in step.result.answers] == [None, None, None, True]
+    assert not temporary.exists()
+
+
+def test_a_package_replaces_only_an_earlier_package(tmp_path):
+    (package := tmp_path / "made" / "m.mlpackage").mkdir(parents=True)
+    (package / "Manifest.json").write_text("{}")
+    bar = ConversionBar(package)
+    Path("m.mlpackage").mkdir()
+    Path("m.mlpackage/mine.txt").touch()
+    bar.replace.click()
+    assert "no earlier result" in bar.message.value and Path("m.mlpackage/mine.txt").exists()
+    Path("m.mlpackage/Manifest.json").touch()
+    bar.save.click()
+    assert "exists" in bar.message.value
+    bar.replace.click()
+    assert [file.name for file in Path("m.mlpackage").iterdir()] == ["Manifest.json"]
+    archive = zipfile.ZipFile(io.BytesIO(downloaded(bar)["m.mlpackage.zip"]))
+    assert archive.read("m.mlpackage/Manifest.json") == b"{}"
+
+
+def test_a_new_result_closes_the_steps_of_the_last():
+    bench = kit.Workbench(saved(BATCH_ONE))
+    step = opened(bench, "Time it")
+    bench.check_button.click()
+    assert step.comm is None and only(StepRow, bench).panes == {}
