@@ -50,7 +50,19 @@ def time_first(self, x, state):
     return self.gru(x, state)
 
 
+def packed(self, ids, lengths):
+    return self.lstm(nn.utils.rnn.pack_padded_sequence(self.embed(ids), lengths, True, False))[1]
+
+
 CASES = {
+    "two sequences": (
+        module(lambda m, a, b: m.body(a, b), body=nn.Transformer(12, 2, 1, 1, 8)),
+        [(16, 1, 12)] * 2,
+    ),
+    "packed": (
+        module(packed, embed=nn.Embedding(9, 4), lstm=nn.LSTM(4, 2, batch_first=True)),
+        [(1, 16), (1,)],
+    ),
     "dict": (module(keyed, conv=nn.Conv2d(4, 2, 3), fc=nn.Linear(7, 2)), [(1, 4), (1, 7)]),
     "list of dicts": (module(records, conv=nn.Conv2d(3, 2, 3)), [(3, 224)]),
     "cell": (module(stepwise, cell=nn.LSTMCell(5, 9)), [(1, 5), (1, 9), (1, 9)]),

@@ -15,6 +15,7 @@ from kit.models.trees import Path
 
 Guess = dict[str, Any]  # parameter name to a Leaf, a constant, or lists and dicts of those
 _INTEGER_NAME = re.compile(r"(^|_)(ids?|idx|tokens?|mask|ind(ex|ices)|labels?|len(gth)?s?)$")
+_ONE_EACH = re.compile(r"(^|_)(labels?|len(gth)?s?|(time)?steps?|t)$")
 _CONSTANTS = {"int": 1, "float": 1.0, "bool": False, "str": ""}
 _SIZE_ATTRIBUTES = ("input_size", "input_shape", "image_size", "img_size", "sample_size")
 
@@ -96,7 +97,8 @@ def arguments(
 
 def first_leaf(model: nn.Module, name: object) -> Leaf:
     is_integer = _INTEGER_NAME.search(str(name))
-    return Leaf((1, 16), "int64" if is_integer else dtype_name(float_type_of(model)))
+    shape = (1,) if _ONE_EACH.search(str(name)) else (1, 16)
+    return Leaf(shape, "int64" if is_integer else dtype_name(float_type_of(model)))
 
 
 def first_guess(model: nn.Module) -> Guess:
@@ -130,7 +132,7 @@ def usual_leaves(model: nn.Module, dtype: str) -> list[Leaf]:
     usual = [
         Leaf((1, 16), dtype),
         Leaf((1, 3, 224, 224), dtype, (2, 3)),
-        Leaf((1, 24, 64), dtype),
+        Leaf((1, 16, 64), dtype),
         Leaf((1, 224, 224, 3), dtype, (1, 2)),
         Leaf((1, 3, 16, 112, 112), dtype, (3, 4)),
         Leaf((1, 16, 3, 112, 112), dtype, (3, 4)),

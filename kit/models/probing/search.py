@@ -50,6 +50,7 @@ class Attempt:
     outcome: Outcome
     asked: list[trees.Path]  # dict keys that were looked for and absent
     recurrent: Any = None  # the recurrent layer in which it failed
+    attention: Any = None  # or the attention layer
     indexed_by_text: bool = False
 
     @property
@@ -158,6 +159,8 @@ class Search:
             if parameter.name not in guess and re.search(rf"\b{parameter.name}\b", message):
                 yield guess | {parameter.name: first_leaf(self.model, parameter.name)}
                 break
+        if attempt.attention is not None:
+            yield _sequences(attempt)
         if attempt.recurrent is not None:
             yield from _recurrent_states(attempt, self.float_type)
         for path, leaf in suspects:
@@ -174,14 +177,14 @@ class Search:
         for path, leaf in suspects:
             forms = usual_leaves(self.model, leaf.dtype)
             if len(leaf.shape) == 2 and leaf.shape[1] != 16:  # keep the width that was found
-                forms.insert(0, Leaf((1, 24, leaf.shape[1]), leaf.dtype))
+                forms.insert(0, Leaf((1, 16, leaf.shape[1]), leaf.dtype))
             if "float" not in leaf.dtype:  # an embedding would multiply an image's size
                 forms = [form for form in forms if len(form.shape) < 3]
             if any(isinstance(key, int) for key in path):  # an item of a list is one sample
                 forms.sort(key=lambda form: form.batched)
             for form in forms:
-                yield _with_twins(guess, path, leaf, form)
                 yield replaced(guess, path, form)
+                yield _with_twins(guess, path, leaf, form)
 
     def _solve(
         self, attempt: Attempt, path: trees.Path, leaf: Leaf, axes: tuple[int, ...]
@@ -257,6 +260,8 @@ def call_with(model: nn.Module, guess: Guess, batched: bool = False) -> Attempt:
         for frame, _ in traceback.walk_tb(outcome.error.__traceback__):
             if isinstance(layer := frame.f_locals.get("self"), nn.RNNBase | nn.RNNCellBase):
                 attempt.recurrent = layer
+            elif isinstance(layer, nn.MultiheadAttention | nn.Transformer):
+                attempt.attention = layer
             if outcome.operation in ("__getitem__", "__contains__") and "func" in frame.f_locals:
                 attempt.indexed_by_text |= isinstance(frame.f_locals["args"][-1], str)
         for error in causes(outcome.error):
@@ -270,6 +275,17 @@ def _with_twins(guess: Guess, path: trees.Path, leaf: Leaf, new: Leaf) -> Guess:
     for other_path, other in list(leaves_of(guess)):
         if other_path == path or other == leaf:
             guess = replaced(guess, other_path, new)
+    return guess
+
+
+def _sequences(attempt: Attempt) -> Guess:
+    """Attention checks all its inputs at once, so no change to one alone gets any further."""
+    layer, guess = attempt.attention, attempt.guess
+    width = layer.d_model if isinstance(layer, nn.Transformer) else layer.embed_dim
+    shape = (1, 16, width) if layer.batch_first else (16, 1, width)
+    for path, leaf in list(leaves_of(guess)):
+        if "float" in leaf.dtype:
+            guess = replaced(guess, path, Leaf(shape, leaf.dtype))
     return guess
 
 
