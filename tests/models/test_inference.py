@@ -55,6 +55,7 @@ def packed(self, ids, lengths):
 
 
 CASES = {
+    "bare recurrent layer": (nn.GRU(7, 3, batch_first=True), [(1, 16, 7)]),
     "two sequences": (
         module(lambda m, a, b: m.body(a, b), body=nn.Transformer(12, 2, 1, 1, 8)),
         [(16, 1, 12)] * 2,

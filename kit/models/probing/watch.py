@@ -17,7 +17,6 @@ from kit.core.source import SourceLine, source_of_error
 from kit.models import trees
 
 _SPATIAL = re.compile(r"(?:conv(?:_transpose)?|(?:adaptive_)?(?:max|avg)_pool)([123])d")
-_SEQUENTIAL = {"lstm", "gru", "rnn_tanh", "rnn_relu", "multi_head_attention_forward"}
 _ARITHMETIC = {"sub", "div", "truediv", "add", "mul"}
 _KEEPS_VALUES = {
     "float",
@@ -85,6 +84,8 @@ class _Watcher(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, caller = getattr(func, "__name__", ""), sys._getframe(1)
+        if self.batched and name == "unsqueeze" and caller.f_globals is vars(nn.modules.rnn):
+            raise WrongRank("a recurrent layer added the batch axis itself")
         self.note_indices(name, args, kwargs or {})
         return self.follow(name, func, args, kwargs or {}, (caller.f_code, caller.f_lasti))
 
@@ -170,7 +171,7 @@ def _require_batch_axis(operation: str, operand: torch.Tensor) -> None:
         wrong = operand.ndim < int(spatial[1]) + 2 and operand.ndim < 3 + (spatial[1] != "1")
     else:
         wrong = bool(spatial and operand.ndim != int(spatial[1]) + 2)
-    if wrong or (operation in _SEQUENTIAL and operand.ndim == 2 and operand.shape[0] == 1):
+    if wrong or (operation == "multi_head_attention_forward" and operand.ndim == 2):
         raise WrongRank(f"{operation} got {operand.ndim} axes")
 
 
