@@ -27,8 +27,9 @@ lab: $(VENV)/.installed-lab
 targets: $(VENV)/.installed-targets
 	$(BIN)/python -m kit setup litert
 
+# Exporting is mostly Python, so two processes of one thread beat one of two.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 test-detectron2: .venv-detectron2/.installed
 	.venv-detectron2/bin/python -m pytest tests/detectors/test_detectron2.py $(ARGS)

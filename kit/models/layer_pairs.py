@@ -4,7 +4,7 @@ Each activation is compared as it is made, so in-place operations can't spoil it
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any
@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.utils.weak import WeakIdKeyDictionary
 
 from kit.graph.provenance import module_of
 from kit.models import trees
+from kit.models.layer_weights import is_conv_norm
 from kit.models.torch_runner import TorchRunner, to_array
 from kit.parity.layers.file_pairs import UNRELATED
 from kit.parity.layers.rows import LayerComparison, closest, compare_layer
@@ -171,8 +171,8 @@ class _Pairing:
             self.file.values[earlier.value],
             earlier.nodes,
         )
-        if fused.relative_error > earlier.relative_error and not _is_conv_norm(
-            self.modules, earlier.name, name
+        if fused.relative_error > earlier.relative_error and not is_conv_norm(
+            self.modules[earlier.name], self.modules[name]
         ):
             return False
         self._group(fused, [*earlier.members, name])
@@ -217,11 +217,6 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().numpy() if shareable else to_array(tensor)
 
 
-def _is_conv_norm(modules: dict[str, nn.Module], first: str, second: str) -> bool:
-    is_conv = isinstance(modules[first], nn.modules.conv._ConvNd)
-    return is_conv and isinstance(modules[second], nn.modules.batchnorm._BatchNorm)
-
-
 def pair_model(
     runner: TorchRunner, arrays: Sequence[np.ndarray], file: Tapped
 ) -> tuple[list[LayerComparison], list[str]]:
@@ -235,23 +230,3 @@ def pair_model(
                 hooks.enter_context(module.register_forward_hook(pairing.leave))
         runner.call(runner.tensors(arrays))
     return pairing.rows, pairing.layers
-
-
-def weights_as_exported(model: nn.Module, members: Sequence[str]) -> Iterator[np.ndarray]:
-    """The weights of a layer or of a fused group."""
-    modules: dict[str, Any] = dict(model.named_modules())
-    if (
-        len(members) == 2
-        and _is_conv_norm(modules, *members)
-        and modules[members[1]].track_running_stats
-    ):
-        conv, norm = (modules[member] for member in members)
-        statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
-        yield from map(
-            to_array, fuse_conv_bn_weights(conv.weight, conv.bias, *statistics, conv.transposed)
-        )
-        return
-    for member in members:
-        yield from (
-            to_array(t) for t in modules[member].state_dict().values() if t.is_floating_point()
-        )

@@ -100,7 +100,7 @@ def _suspect(
     if other:
         node = next(node for node in other.nodes if node.name == row.name)
         return Suspect(row, candidate, other.weights_of([row.name]), describe(node))
-    from kit.models.layer_pairs import weights_as_exported
+    from kit.models.layer_weights import norm_has_changed, weights_as_exported
 
     model = reference.model  # type: ignore[attr-defined]
     module = model.get_submodule(row.name)
@@ -109,7 +109,18 @@ def _suspect(
     settings = f"{type(module).__name__}({module.extra_repr()})" if module.extra_repr() else ""
     if hasattr(module, "align_corners"):
         settings += f" with align_corners={bool(module.align_corners)}"
-    return Suspect(row, candidate, list(weights_as_exported(model, row.members)), settings)
+    if norm_has_changed(model, row.members, candidate.weights_of(row.nodes)):
+        row.name = row.members[1]
+    elif (
+        len(row.members) == 1
+    ):  # a child whose weights it uses without calling it, as attention does
+        for name, _ in module.named_children():
+            child = f"{row.name}.{name}".lstrip(".")
+            weights = weights_as_exported(model, [child])
+            if cause_of(Suspect(row, candidate, weights, "")).code == "stale-weights":
+                row.name, row.members = child, [row.name, child]
+                return Suspect(row, candidate, weights, "")
+    return Suspect(row, candidate, weights_as_exported(model, row.members), settings)
 
 
 def _blame(result: Comparison, onset: LayerComparison, suspect: Suspect) -> None:

@@ -53,10 +53,7 @@ def test_a_layer_changed_at_random_is_named(build, dynamo, exported):
     same = kit.compare(model, path, x, layers=True)
     assert (same.status, same.first_divergence) == ("passed", None)
     assert same.layers_paired >= 0.9 * same.layers_total
-    # Attention uses its out_proj's weights without calling it.
-    names = [
-        n for n, m in model.named_modules() if list(m.parameters(False)) and "out_proj" not in n
-    ]
+    names = [n for n, m in model.named_modules() if list(m.parameters(False))]
     rng, missed = random.Random(0), []
     for name in rng.choices(names, k=20):
         changed = copy.deepcopy(model)
@@ -109,6 +106,7 @@ def test_usual_causes(dynamo, exported):
         ["middle.0", "middle.1"],
         "stale-weights",
     )
+    assert result.first_divergence == "middle.1"
     assert result.plot_layers().axes[0].get_yscale() == "log"
     assert len(result.plot_layer("middle.1").axes) == 6
     assert result._repr_html_().count("<img") == 3
