@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _BOUNDS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 # ColorBrewer's YlGnBu. It darkens at each step, so it can be read without telling hues apart.
 SCALE = ("#ffffcc", "#c7e9b4", "#7fcdbb", "#41b6c4", "#2c7fb8", "#253494")
+UNPAIRED = "#a6a6a6"
 _LABELS = (
     f"relative error under {_BOUNDS[0]:.0e}",
     *(f"to {bound:.0e}" for bound in _BOUNDS[1:]),
@@ -43,15 +44,18 @@ class LayerGraph(widgets.VBox):
         self.viewer, self.plots, self._comparison = viewer, Message(), comparison
         super().__init__([viewer, self.plots])
         styled(self, "kit-column", "kit-layer-graph")
-        nodes = [node for layer in comparison.layers for node in layer.nodes if node in viewer]
-        self._layers = {node: comparison.layer(node) for node in nodes}
+        paired = {node for layer in comparison.layers for node in layer.nodes}
+        self._layers = {node: comparison.layer(node) for node in viewer.nodes if node in paired}
+        # Netron's own colours would pass for errors. Grey goes first, since a Constant shares
+        # its reader's box.
+        grey = {node: UNPAIRED for node in viewer.nodes if node not in paired}
         viewer.colour(
-            {node: colour_of(layer.relative_error) for node, layer in self._layers.items()},
-            dict(zip(_LABELS, SCALE, strict=True)),
+            grey | {node: colour_of(layer.relative_error) for node, layer in self._layers.items()},
+            dict(zip(_LABELS, SCALE, strict=True)) | ({"no pair": UNPAIRED} if grey else {}),
         )
         viewer.on_click(self._show_node)
         first = comparison.layer()
-        viewer.select(next((node for node in first.nodes if node in viewer), None))
+        viewer.select(next((node for node in first.nodes if node in self._layers), None))
         self._show_layer(first)
 
     def select(self, name: str | None) -> None:

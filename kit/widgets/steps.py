@@ -176,7 +176,7 @@ class Targets(Step):
 
     def _show_install(self) -> None:
         target = target_named(self.target.value)
-        advice = [Note(f"To install {target.title}:"), Code(target.install)]
+        advice: list[Block] = [Note(f"To install {target.title}:"), Code(target.install)]
         self.install.show(*([] if target.installed else advice))
 
     def _work(self, folder: Path) -> Outcome:
@@ -206,7 +206,8 @@ class StepRow(widgets.VBox):
         self.panes: dict[str, Any] = {}  # each is made when it is first opened
         titles = [*(step.title for step in STEPS), _REPORT]
         self.buttons = {title: widgets.ToggleButton(description=title) for title in titles}
-        super().__init__([styled(row(*self.buttons.values()), "kit-wrap", "kit-steps")])
+        self._row = styled(row(*self.buttons.values()), "kit-wrap", "kit-steps")
+        super().__init__([self._row])
         styled(self, "kit-column")
         for button in self.buttons.values():
             button.observe(self._toggled, "value")
@@ -215,7 +216,7 @@ class StepRow(widgets.VBox):
         title = change.owner.description
         if title not in self.panes:
             self.panes[title] = self._pane(title)
-            self.children = (*self.children, self.panes[title])
+            self.children = (self._row, *self.panes.values())
         pane = self.panes[title]
         set_visible(pane, change.new)
         if change.new:

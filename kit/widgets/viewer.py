@@ -67,8 +67,10 @@ class Viewer(anywidget.AnyWidget):
         )
         self.on_msg(self._heard)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._names
+    @property
+    def nodes(self) -> list[str]:
+        """The names of all nodes, as `select` and `colour` take them."""
+        return [node.name for node in all_nodes(self._file.model)]
 
     def select(self, name: str | None) -> None:
         """Outline a node, input or output and scroll to it. None clears the outline."""

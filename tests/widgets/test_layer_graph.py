@@ -1,12 +1,14 @@
 import math
 
+import onnx
+import onnx.parser
 import pytest
 import torch
 from matplotlib.colors import to_rgb
 from torch import nn
 
 import kit
-from kit.widgets.layer_graph import SCALE, colour_of
+from kit.widgets.layer_graph import SCALE, UNPAIRED, colour_of
 from kit.widgets.viewer import Viewer
 
 
@@ -29,7 +31,7 @@ def test_the_graph_opens_at_the_first_divergence(stale):
     colours = dict(graph.viewer._colours)
     good, bad = stale.layer("0").nodes[0], stale.layer("2").nodes[0]
     assert (colours[good], colours[bad]) == (SCALE[0], SCALE[-1])
-    assert [fill for _, fill in graph.viewer._legend] == list(SCALE)
+    assert [fill for _, fill in graph.viewer._legend[:6]] == list(SCALE)
     assert graph.viewer._selection["name"] == bad
     assert "Activations of 2" in graph.plots.value and "diverges" in repr(graph)
 
@@ -50,6 +52,15 @@ def test_a_click_shows_its_layer_and_reaches_listeners(stale):
 
 def test_a_comparison_without_layers_is_a_plain_graph(stale):
     assert isinstance(kit.view(kit.compare(stale.path, stale.path)), Viewer)
+
+
+def test_a_node_with_no_pair_is_grey(tmp_path):
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+    g (float[2,4] x) => (float[2,4] y, int64[2] s) { y = Tanh(x) [size] s = Shape(y) }"""
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "m.onnx")
+    viewer = kit.view(kit.compare(path, path, layers=True)).viewer
+    assert dict(viewer._colours) == {"y": SCALE[0], "size": UNPAIRED}
+    assert viewer._legend[-1] == ["no pair", UNPAIRED]
 
 
 def test_a_larger_error_is_darker():
