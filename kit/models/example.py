@@ -59,6 +59,17 @@ def form_of(model: nn.Module, given: Any) -> Inputs:
     return _from_specs(model, parse_specs(given))[0]
 
 
+def plain_form(model: nn.Module, given: Any) -> Inputs | None:
+    """Tensors passed straight to `forward`, if `given` is shapes with every size stated."""
+    if given is None or isinstance(given, Inputs) or next(trees.leaves(given), None):
+        return None
+    specs = parse_specs(given)
+    with suppress(KitError):
+        if all(not spec.picture and None not in spec.shape for spec in specs):
+            return _filled(model, _plain_call(model, specs), specs)[0]
+    return None
+
+
 def _is_spec(model: nn.Module, given: Any) -> bool:
     """False for real arguments. A dict of tensors that the model refuses names the inputs."""
     if given is None or isinstance(given, Inputs):

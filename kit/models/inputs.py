@@ -34,7 +34,7 @@ class TensorInfo:
 
     def dummy(self, shape: Sequence[int] | None = None) -> torch.Tensor:
         tensor = make_tensor(self.shape if shape is None else shape, self.dtype, self.index_limit)
-        return tensor * self.scale if tensor.is_floating_point() else tensor
+        return tensor * self.scale if self.scale != 1 and tensor.is_floating_point() else tensor
 
 
 @dataclass(repr=False, eq=False)

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from kit.core.collector import collector_paused
 from kit.core.errors import first_line
 from kit.core.source import SourceLine, source_of_error
 from kit.core.specs import check_size
@@ -65,6 +66,8 @@ class _ShapeMode(TorchFunctionMode):
                 return args[0]
             shape, stride, dtype = self.known[key]
             return torch.empty_strided(shape, stride, dtype=dtype, device="meta")
+        if on_meta and _is_plain_batch_norm(func, tensors, call[1]):
+            return torch.empty_like(tensors[0])
         if on_meta and not all(tensor.is_meta for tensor in tensors):
             call = trees.map_tensors(call, lambda tensor: tensor.to("meta"))
         shapes = [tuple(tensor.shape) for tensor in tensors]
@@ -82,6 +85,15 @@ class _ShapeMode(TorchFunctionMode):
             elif result.shape == shapes[0]:
                 self.known[key] = None  # in place
         return result
+
+
+def _is_plain_batch_norm(func: Any, tensors: list[torch.Tensor], options: dict[str, Any]) -> bool:
+    """On the meta device, torch spends most of a CNN's time on these, in a dozen steps each."""
+    if func is not nn.functional.batch_norm or options.get("training", True):
+        return False
+    return all(
+        t.shape == tensors[0].shape[1:2] and t.dtype == tensors[0].dtype for t in tensors[1:]
+    )
 
 
 def _describe(value: Any, tensors: list[torch.Tensor]) -> Any:
@@ -147,7 +159,7 @@ class Tracer:
 
             return enter, leave
 
-        with state_restored(self.model), ExitStack() as hooks:
+        with collector_paused(), state_restored(self.model), ExitStack() as hooks:
             for name, module in self.model.named_modules():
                 if not isinstance(module, torch.jit.ScriptModule):
                     enter, leave = hook(name, module)

@@ -1,14 +1,13 @@
 """Trying one way of exporting after another, until a file is proved."""
 
-import gc
 import io
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from kit.core import progress
+from kit.core.collector import collector_paused
 from kit.core.errors import ExportError, KitError
 from kit.core.quiet import captured
 from kit.exporting import advice, finish
@@ -95,7 +94,7 @@ class Attempts:
                 captured(self.log),
                 state_restored(job.runner.model),
                 traceable_len(len_readers),
-                _without_garbage_collection(),
+                collector_paused(),
             ):
                 capture = exporter.capture(job)
             self.doubtful_sizes += [
@@ -204,15 +203,3 @@ class Attempts:
 
 def _usable(outcome: Export | ExportError) -> bool:
     return isinstance(outcome, Export) and outcome.status != "failed"
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Capture makes millions of small objects, and the collector keeps scanning them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from kit.core.errors import KitError
 from kit.core.specs import shape_text
 from kit.models.borrowing import borrowed, unwrap
-from kit.models.example import form_of
+from kit.models.example import form_of, plain_form
 from kit.models.inference import find_inputs
 from kit.models.inputs import Inputs
 from kit.models.probing.axes import axis_names
 from kit.models.size_search import Shapes, nearest_working, resized
-from kit.models.tracing import Failure, Layer, Shape, Tracer
+from kit.models.tracing import Failure, Layer, Shape, Trace, Tracer
 from kit.render.blocks import Block, Fields, Table, Verdict, count, listed, megabytes
 from kit.render.calls import recorded
 from kit.render.result import NOT_JSON, Result
@@ -29,6 +29,10 @@ _SEARCH_TIME = 10.0
 def trace_shapes(model: Any, inputs: Any = None) -> "ShapeTrace":
     """Each layer's shapes, parameters and activation memory, or where and why the input fails."""
     with borrowed(model) as module:
+        if plain := plain_form(module, inputs):  # the usual case, which takes one trace
+            sizer = Sizer(module, plain)
+            if not (trace := sizer.tracer.trace(plain.shapes)).failure:
+                return sizer.described(plain.shapes, trace)
         form = form_of(module, inputs)
         return Sizer(module, form).trace_borrowed(tuple(info.shape for info in form.tensors))
 
@@ -46,7 +50,9 @@ class Sizer:
             return self.trace_borrowed(tuple(map(tuple, shapes)))
 
     def trace_borrowed(self, shapes: Shapes) -> "ShapeTrace":
-        trace = self.tracer.trace(shapes)
+        return self.described(shapes, self.tracer.trace(shapes))
+
+    def described(self, shapes: Shapes, trace: Trace) -> "ShapeTrace":
         result = ShapeTrace(
             "failed" if trace.failure else "passed",
             dict(zip(self.names, shapes, strict=True)),

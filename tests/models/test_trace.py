@@ -52,3 +52,8 @@ def test_a_model_that_needs_values_gets_them():
     assert trace.layers[0].activation_bytes == 5 * 2 * 4
     assert model.training
     assert not model.fc._forward_hooks
+
+
+def test_a_batch_norm_of_another_width_fails():
+    trace = kit.trace_shapes(nn.Sequential(nn.BatchNorm2d(4)), torch.rand(1, 3, 8, 8))
+    assert trace.failure.layer == "0"
