@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 import torch
 import transformers
 
@@ -19,6 +18,7 @@ import kit
 import kit.workflows.export
 from kit.models.borrowing import borrowed
 from kit.models.inference import find_inputs
+from kit.runtimes.onnx_runtime import ort  # imported by the kit, with telemetry off
 
 FEW_BOXES = {"num_classes": 3, "min_size": 160, "max_size": 256}
 TORCHVISION: dict[str, dict] = {

@@ -28,3 +28,10 @@ def test_runs_alone_and_writes_only_to_scratch(path, tmp_path):
         # A cell's `expect` lists what the prose around it says that the reader will see.
         shown = str(cell.get("outputs"))
         assert [words for words in cell.metadata.get("expect", []) if words not in shown] == []
+
+
+@each_notebook
+def test_telemetry_is_off_before_the_runtime_is_imported(path):
+    cells = nbformat.read(path, as_version=4).cells
+    code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
+    assert "import onnxruntime" not in code[: code.index("import kit")]

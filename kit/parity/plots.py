@@ -103,11 +103,16 @@ def _by_batch(axes: Axes, result: Comparison, output: OutputComparison) -> None:
     words = {0.0: "equal", np.inf: "differs" if output.tolerance == EXACT else "fails"}
     if len(keys) <= 8:  # more would overlap
         axes.bar_label(
-            bars, [words.get(worst[key], f"{worst[key]:.2g}") for key in keys], fontsize=8
+            bars,
+            [
+                words.get(worst[key], format(worst[key], ".2g" if worst[key] < 10 else ",.0f"))
+                for key in keys
+            ],
+            fontsize=8,
         )
     axes.axhline(1, color=RED, linestyle="--", label="tolerance")
-    axes.set(yscale="log", ylim=(_LOWEST, top * 3), ylabel="worst error ÷ tolerance")
+    axes.set(yscale="log", ylim=(_LOWEST, top * 30), ylabel="worst error ÷ tolerance")
     axes.set_title("Error by batch size" if batched else "Error by run (the batch is fixed)")
     axes.set_xlabel("batch size" if batched else "run")
     plain_log_axis(axes.yaxis)
-    axes.legend(fontsize=8)
+    axes.legend(loc="upper right", fontsize=8)

@@ -1,7 +1,7 @@
 """The usual reasons for a layer to differ."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,8 @@ from onnx import NodeProto
 from kit.graph.walk import attributes_of
 from kit.parity.layers.rows import LayerComparison
 from kit.parity.layers.tapped import Tapped
+
+_RESIZING = ("mode", "coordinate_transformation_mode", "nearest_mode", "antialias")
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def _resize_mode(suspect: Suspect) -> Cause | None:
         if node.op_type in ("Resize", "Upsample"):
             return Cause(
                 "resize-mode",
-                f"The two sides resize differently. The file has {describe(node)}"
+                f"The two sides resize differently. The file has {describe(node, _RESIZING)}"
                 + (f"; the reference has {suspect.settings}." if suspect.settings else "."),
             )
     return None
@@ -120,7 +122,7 @@ def swapped_inputs(
     return None
 
 
-def describe(node: NodeProto) -> str:
+def describe(node: NodeProto, only: Collection[str] = ()) -> str:
     def text(value: object) -> str:
         if isinstance(value, bytes):
             return value.decode(errors="replace")
@@ -129,4 +131,5 @@ def describe(node: NodeProto) -> str:
     shown = {
         k: v for k, v in attributes_of(node).items() if isinstance(v, int | float | bytes | list)
     }
-    return f"{node.op_type}({', '.join(f'{k}={text(v)}' for k, v in shown.items())})"
+    settings = [f"{key}={text(value)}" for key, value in shown.items() if key in (only or shown)]
+    return f"{node.op_type}({', '.join(settings)})"
