@@ -24,14 +24,15 @@ class Block(Protocol):
 class Verdict:
     status: str
     headline: str
+    label: str = ""  # shown in place of the status
 
     def text(self) -> str:
-        return f"{self.status.upper()}  {self.headline}"
+        return f"{(self.label or self.status).upper()}  {self.headline}"
 
     def html(self) -> str:
-        status = escape(self.status)
+        status, label = escape(self.status), escape(self.label or self.status)
         return (
-            f'<div class="kit-verdict kit-{status}"><b class="kit-badge">{status}</b>'
+            f'<div class="kit-verdict kit-{status}"><b class="kit-badge">{label}</b>'
             f"<span>{escape(self.headline)}</span></div>"
         )
 

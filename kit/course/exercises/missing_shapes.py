@@ -1,0 +1,3 @@
+from kit.course.exercise import Exercise
+
+EXERCISES: tuple[Exercise, ...] = ()

@@ -1,0 +1,71 @@
+"""What the judges of many exercises need. Each raises Wrong in words that a learner can act on."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+
+from kit.core.specs import shape_text
+from kit.course.exercise import Attempt, Wrong
+from kit.graph.onnx_file import OnnxFile
+from kit.runtimes.onnx_runtime import OrtRunner
+from kit.runtimes.runner import RunError
+
+
+def written_file(attempt: Attempt, *args: Any) -> OnnxFile:
+    """Call `answer(*args, path)`, and open the ONNX file that it wrote or returned."""
+    path = attempt.folder / f"answer{len(list(attempt.folder.iterdir()))}.onnx"
+    result = attempt.call(*args, path)
+    return OnnxFile.open(path) if path.exists() else file_of(attempt, result)
+
+
+def file_of(attempt: Attempt, answer: Any) -> OnnxFile:
+    """Open a path, a result of the kit, a ModelProto or the exporter's program."""
+    answer = getattr(answer, "model_proto", answer)
+    if isinstance(answer, onnx.ModelProto):
+        path = attempt.folder / f"answer{len(list(attempt.folder.iterdir()))}.onnx"
+        onnx.save(answer, path)
+        return OnnxFile.open(path)
+    if isinstance(answer, str | os.PathLike) or hasattr(answer, "path"):
+        return OnnxFile.open(answer)
+    raise Wrong("No ONNX file came of the answer. Save it to the path that your function is given.")
+
+
+def run_file(file: OnnxFile | Path, *arrays: Any) -> list[np.ndarray]:
+    """The file's outputs in ONNX Runtime, for one array or tensor per input."""
+    file = file if isinstance(file, OnnxFile) else OnnxFile.open(file)
+    feeds = [as_array(array) for array in arrays]
+    if len(file.inputs) != len(feeds):
+        takes = "; ".join(map(str, file.inputs)) or "nothing"
+        raise Wrong(f"The file should have {len(feeds)} input(s). It takes {takes}.")
+    try:
+        runner = OrtRunner(file)
+    except RunError as error:
+        raise Wrong(f"ONNX Runtime can't load the file: {error}") from error
+    try:
+        return runner.run(feeds)
+    except RunError as error:
+        given = " and ".join(shape_text(feed.shape) for feed in feeds)
+        raise Wrong(f"The file refuses an input of {given}: {error}") from error
+
+
+def expect_close(got: Any, wanted: Any, what: str) -> None:
+    """`what` opens the sentence, as in "At batch 3, the file's output"."""
+    got, wanted = as_array(got), as_array(wanted)
+    if got.shape != wanted.shape:
+        raise Wrong(f"{what} is {shape_text(got.shape)}, and should be {shape_text(wanted.shape)}.")
+    scale = float(np.abs(wanted.astype(np.float64)).mean()) if wanted.size else 0.0
+    off = ~np.isclose(got, wanted, rtol=1e-3, atol=1e-4 * scale)
+    if off.any():
+        gap = np.abs(got.astype(np.float64) - wanted).max()
+        raise Wrong(
+            f"{what} has the right shape, but {off.mean():.0%} of its values are wrong: "
+            f"by up to {gap:.3g}, where a usual value is {scale:.3g}."
+        )
+
+
+def as_array(value: Any) -> np.ndarray:
+    return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
