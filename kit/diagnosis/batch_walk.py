@@ -123,6 +123,8 @@ class Walk:
             facts[index] = facts[index]._replace(value=value)
         for index, axis, inner, _ in move.stretches:
             shape = list(facts[index].shape or ())
+            if axis >= len(shape):
+                return None  # an earlier fault has left this shape unknown
             shape[axis] = inner * batch
             facts[index] = Fact(facts[index].dtype, tuple(shape))
         if move.indexes:

@@ -156,9 +156,9 @@ def _oddness_anywhere(op: str, attributes: Mapping[str, Any], facts: Sequence[Fa
     if op == "Pad":
         pads = settings.get(1) or settings.get("pads", ())
         half = len(pads) // 2
-        return 1.5 * (half > 2 and any(pads[:1] + pads[half : half + 1])) + 0.8 * (
-            half == 4 and (pads[2], pads[6]) != (pads[3], pads[7])
-        )
+        on_batch = half > 2 and any(pads[:1] + pads[half : half + 1])
+        uneven = half == 4 and (pads[2], pads[6]) != (pads[3], pads[7])
+        return 1.5 * on_batch + 0.8 * uneven + 1.5 * (max(pads, default=0) > 3)
     return 1.0 if attributes.get("transA") else 0
 
 

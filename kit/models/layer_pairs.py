@@ -18,8 +18,8 @@ from kit.graph.provenance import module_of
 from kit.models import trees
 from kit.models.layer_weights import is_conv_norm
 from kit.models.torch_runner import TorchRunner, to_array
-from kit.parity.layers.file_pairs import UNRELATED
-from kit.parity.layers.rows import LayerComparison, closest, compare_layer
+from kit.parity.layers.file_pairs import UNRELATED, resized
+from kit.parity.layers.rows import LayerComparison, closest, compare_layer, misshapen_layer
 from kit.parity.layers.tapped import Tapped
 
 
@@ -153,7 +153,18 @@ class _Pairing:
             self._group(row, [*before, name])
             self._add(row, tensor)
         elif not self._joins(origin, name, tensor):
-            self.origins[tensor] = (tensor._version, [*before, name])
+            if tensor is result and (row := self._misshapen(name, tensor)):
+                self._group(row, [*before, name])
+                self.rows.append(row)
+            self.origins[tensor] = (tensor._version, [] if row else [*before, name])
+
+    def _misshapen(self, name: str, tensor: torch.Tensor) -> LayerComparison | None:
+        ours = _array(tensor)
+        value = self.scopes.known and resized(ours, self.scopes.leaving(name), self.file)
+        if not value:
+            return None
+        nodes = self.scopes.nodes_behind(value, name, self.paired)
+        return misshapen_layer(name, "", ours, value, self.file.values[value], nodes)
 
     def _joins(self, earlier: Any, name: str, tensor: torch.Tensor) -> bool:
         """A layer with no node of its own may have been folded into the one before it."""

@@ -118,10 +118,8 @@ class Comparison(Result):
 
     def summary(self) -> list[Block]:
         diverging = next((row for row in self.layers if row.verdict == "diverges"), None)
-        first = (
-            diverging
-            and f"{diverging.label} ({diverging.kind}), off by {diverging.relative_error:.1e}"
-        )
+        how = "gives" if diverging and diverging.other_shape else "off by"
+        first = diverging and f"{diverging.label} ({diverging.kind}), {how} {diverging.gap}"
         fields: list[tuple[str, object]] = [
             ("starts in", first or self.first_divergence),
             ("at", self.source),
@@ -163,7 +161,7 @@ class Comparison(Result):
         if not self.layers:
             return []
         rows = [
-            (row.label, row.kind, shape_text(row.shape), f"{row.relative_error:.1e}", row.verdict)
+            (row.label, row.kind, shape_text(row.shape), row.gap, row.verdict)
             for row in self.layers
         ]
         blocks: list[Block] = [Plot("The error by depth", self.plot_layers)]

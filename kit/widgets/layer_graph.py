@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import ipywidgets as widgets
 
@@ -10,8 +10,9 @@ from kit.core.findings import Finding
 from kit.core.specs import shape_text
 from kit.parity.comparison import Comparison
 from kit.parity.layers.rows import LayerComparison
-from kit.render.blocks import Block, Fields, Note, Plot, to_html, to_text
+from kit.render.blocks import Block, Fields, Note, Plot
 from kit.widgets.parts import Message, close_all, styled
+from kit.widgets.still import Still
 
 if TYPE_CHECKING:
     from kit.widgets.viewer import Viewer
@@ -37,7 +38,7 @@ def colour_of(error: float) -> str:
     return SCALE[bisect_right(_BOUNDS, error)]  # NaN is under no bound, so it comes last
 
 
-class LayerGraph(widgets.VBox):
+class LayerGraph(Still, widgets.VBox):
     """What `kit.view` shows for `compare(..., layers=True)`. It takes a viewer's calls."""
 
     def __init__(self, viewer: "Viewer", comparison: Comparison) -> None:
@@ -86,32 +87,22 @@ class LayerGraph(widgets.VBox):
             self.plots.show(Note(f"{name} was paired with no layer, so it has no plots."))
 
     def _show_layer(self, layer: LayerComparison) -> None:
+        self.plots.show(*self._layer_blocks(layer))
+
+    def _layer_blocks(self, layer: LayerComparison) -> list[Block]:
         position = next(i for i, row in enumerate(self._comparison.layers) if row is layer)
-        self.plots.show(
-            _facts(layer),
-            Plot(f"Activations of {layer.label}", lambda: self._comparison.plot_layer(position)),
-        )
+        title = f"Activations of {layer.label}"
+        return [_facts(layer), Plot(title, lambda: self._comparison.plot_layer(position))]
 
     def _outline(self) -> list[Block]:
         note = Note("Run this in a notebook to see the graph coloured by each layer's error.")
-        return [_facts(self._comparison.layer()), note]
-
-    def __repr__(self) -> str:
-        return to_text(self._outline())
-
-    def _repr_mimebundle_(self, **_kwargs: Any) -> Any:
-        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
-        return {
-            "application/vnd.jupyter.widget-view+json": view,
-            "text/plain": repr(self),
-            "text/html": to_html(self._outline()),
-        }
+        return [*self._layer_blocks(self._comparison.layer()), note]
 
 
 def _facts(layer: LayerComparison) -> Block:
     return Fields(
         [
             ("layer", f"{layer.label} ({layer.kind}), {shape_text(layer.shape)}"),
-            ("error", f"{layer.relative_error:.1e}: {_VERDICTS[layer.verdict]}"),
+            ("error", f"{layer.gap}: {_VERDICTS[layer.verdict]}"),
         ]
     )

@@ -40,13 +40,15 @@ def add_layers(result: Comparison, reference: Runner, file: OnnxFile) -> None:
 
         other = None
         rows, layers = pair_model(reference, trial.arrays, candidate)  # type: ignore[arg-type]
+    failed = result.status == "failed"
+    if not failed:  # then a value of another size is an exporter's shortcut, and no partner
+        rows = [row for row in rows if row.other_shape is None]
     types = {*reference.float_types, *(value.dtype.name for value in candidate.values.values())}
     result.layer_tolerance = tolerance_for(np.dtype("float64"), types).atol
     members = [member for row in rows if not row.before for member in row.members]
     result.layers, result.layers_total = rows, len(layers)
     result.layers_paired = sum(min(members.count(name), layers.count(name)) for name in set(layers))
 
-    failed = result.status == "failed"
     if failed and _matches(result, trial, candidate.outputs):
         result.fault = "runtime"
         result.cause = Cause(

@@ -193,3 +193,22 @@ def test_rounding_that_builds_up_blames_no_layer(exported):
         None,
         "rounding",
     )
+
+
+@BOTH
+@pytest.mark.parametrize("setting", [{"padding": 0}, {"stride": 2}, {"dilation": 2}])
+def test_a_layer_that_gives_another_size_is_named(setting, dynamo, exported):
+    def build(**changed):
+        torch.manual_seed(0)
+        second = nn.Conv2d(4, 4, 3, **({"padding": 1} | changed))
+        tail = [nn.ReLU(), nn.Conv2d(4, 4, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+        return nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), second, nn.BatchNorm2d(4), *tail).eval()
+
+    x = torch.rand(2, 3, 16, 16)
+    right = exported(build(), x, dynamo=dynamo, name="right")
+    wrong = exported(build(**setting), x, dynamo=dynamo)
+    result = kit.compare(build(), wrong, x, layers=True)
+    assert (result.first_divergence, result.cause.code) == ("2", "shape")
+    assert "in place of 2x4x14x14" in result._repr_html_()
+    convs = [node.name for node in onnx.load(right).graph.node if node.op_type == "Conv"]
+    assert kit.compare(right, wrong, x, layers=True).first_divergence == convs[1]

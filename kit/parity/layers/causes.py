@@ -34,6 +34,12 @@ class Suspect:
         return [node for node in self.candidate.nodes if node.name in self.row.nodes]
 
 
+def _other_shape(suspect: Suspect) -> Cause | None:
+    if suspect.row.other_shape is None:
+        return None
+    return Cause("shape", f"It gives {suspect.row.gap}. {_both_settings(suspect)}")
+
+
 def _not_finite(suspect: Suspect) -> Cause | None:
     ours, theirs = suspect.row.not_finite
     if ours == theirs:
@@ -89,12 +95,17 @@ def _stale_weights(suspect: Suspect) -> Cause | None:
 
 
 def _settings(suspect: Suspect) -> Cause:
+    return Cause("other", f"Its input agrees and its output doesn't. {_both_settings(suspect)}")
+
+
+def _both_settings(suspect: Suspect) -> str:
     nodes = "; ".join(describe(node) for node in suspect.nodes[-3:])
     theirs = f" The reference has {suspect.settings}." if suspect.settings else ""
-    return Cause("other", f"Its input agrees and its output doesn't. The file has {nodes}.{theirs}")
+    return f"The file has {nodes}.{theirs}"
 
 
 CAUSES: tuple[Callable[[Suspect], Cause | None], ...] = (
+    _other_shape,
     _not_finite,
     _train_mode,
     _resize_mode,

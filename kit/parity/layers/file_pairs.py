@@ -1,7 +1,11 @@
 """Pairing the nodes of two files."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from kit.graph.provenance import module_of
-from kit.parity.layers.rows import LayerComparison, closest, compare_layer
+from kit.parity.layers.rows import LayerComparison, closest, compare_layer, misshapen_layer
 from kit.parity.layers.tapped import Tapped
 
 UNRELATED = 0.3  # a relative error above which a value that was paired by shape alone is another
@@ -30,6 +34,10 @@ def pair_files(reference: Tapped, candidate: Tapped) -> tuple[list[LayerComparis
             named = [name] if name in candidate.values else list(twin.output) if twin else []
         value = closest(ours, named, candidate.values)
         certain = value is not None
+        if not certain and (other := resized(ours, named, candidate)):
+            nodes, theirs = [candidate.producer[other].name], candidate.values[other]
+            rows.append(misshapen_layer(node.name, node.op_type, ours, other, theirs, nodes))
+            continue
         if not certain and not related:
             pool = by_module.get(module_of(node)) or candidate.producer
             value = closest(ours, [other for other in pool if other not in taken], candidate.values)
@@ -41,3 +49,11 @@ def pair_files(reference: Tapped, candidate: Tapped) -> tuple[list[LayerComparis
             rows.append(row)
             taken.add(value)
     return rows, layers
+
+
+def resized(ours: np.ndarray, names: Sequence[str], candidate: Tapped) -> str | None:
+    """The last of these values, if none has as many numbers as ours, in whatever layout."""
+    known = [name for name in names if name in candidate.values and name in candidate.producer]
+    if any(candidate.values[name].size == ours.size for name in known):
+        return None
+    return next(reversed(known), None)

@@ -42,23 +42,23 @@ def by_depth(rows: Sequence[LayerComparison], limit: float) -> Figure:
 
 def one_layer(row: LayerComparison, reference: str, candidate: str) -> Figure:
     ours, theirs = row.pictures
-    with np.errstate(invalid="ignore"):
-        difference = theirs - ours
     finite = np.concatenate([side[np.isfinite(side)] for side in (ours, theirs)])
     low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
-    reach = np.abs(difference[np.isfinite(difference)]).max(initial=0) or 1
     panels = [
         (reference, ours, "cividis", low, high),
         (candidate, theirs, "cividis", low, high),
-        ("Difference", difference, "PuOr_r", -reach, reach),
     ]
+    if row.other_shape is None:
+        with np.errstate(invalid="ignore"):
+            difference = theirs - ours
+        reach = np.abs(difference[np.isfinite(difference)]).max(initial=0) or 1
+        panels.append(("Difference", difference, "PuOr_r", -reach, reach))
     with new_figure(9.5, 2.9) as figure:
         where = f", plane {row.view}" if row.view else ""
-        figure.suptitle(
-            f"{row.label}{where}: relative error {row.relative_error:.1e}", x=0.01, ha="left"
-        )
+        measure = "relative error " * (row.other_shape is None)
+        figure.suptitle(f"{row.label}{where}: {measure}{row.gap}", x=0.01, ha="left")
         for axes, (title, picture, colours, bottom, top) in zip(
-            figure.subplots(1, 3), panels, strict=True
+            figure.subplots(1, len(panels)), panels, strict=True
         ):
             image = axes.imshow(
                 picture, colours, aspect="auto", interpolation="nearest", vmin=bottom, vmax=top

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from kit.core.specs import shape_text
 from kit.render.result import NOT_JSON
 
 _PICTURE_SIDE = 128
@@ -23,6 +24,7 @@ class LayerComparison:
     relative_error: float  # the norm of the error over the norm of the reference
     max_abs_error: float
     not_finite: tuple[int, int]  # NaN and Inf in the reference, and in the candidate
+    other_shape: tuple[int, ...] | None = None  # the candidate's, where it differs
     before: str = ""  # set if this is code of `name` that runs before that child
     # "local": it differs, and the next layers are back at rounding error.
     verdict: Literal["matches", "diverges", "inherits", "local"] = "matches"
@@ -37,6 +39,12 @@ class LayerComparison:
             else self.name or "the model's forward"
         )
         return f"{name}, before {self.before}" if self.before else name
+
+    @property
+    def gap(self) -> str:
+        if self.other_shape is None:
+            return f"{self.relative_error:.1e}"
+        return f"{shape_text(self.other_shape)} in place of {shape_text(self.shape)}"
 
 
 def is_float(value: object) -> bool:
@@ -81,13 +89,6 @@ def compare_layer(
     if not np.isfinite(error.flat[worst]):
         not_finite = int((~np.isfinite(reference)).sum()), int((~np.isfinite(candidate)).sum())
     lead = np.unravel_index(worst, error.shape)[:-2]  # the plane with the worst value
-    pictures = []
-    for side in (reference, candidate):
-        plane = np.atleast_2d(np.atleast_1d(side)[lead])
-        steps = [-(-size // _PICTURE_SIDE) if len(plane) > 8 else 1 for size in plane.shape]
-        pictures.append(
-            plane[:: steps[0], :: max(steps[1], plane.shape[1] // 4096)].astype(np.float32)
-        )
     return LayerComparison(
         name,
         kind,
@@ -99,5 +100,21 @@ def compare_layer(
         float(error.flat[worst]) if relative else 0.0,
         not_finite,
         view=f"[{', '.join([*map(str, lead), ':', ':'])}]" if lead else "",
-        pictures=tuple(pictures),
+        pictures=(_picture(reference, lead), _picture(candidate, lead)),
     )
+
+
+def misshapen_layer(
+    name: str, kind: str, reference: np.ndarray, value: str, candidate: np.ndarray, nodes: list[str]
+) -> LayerComparison:
+    """A row for two activations of different sizes, which have no error to measure."""
+    row = LayerComparison(name, kind, [name], value, nodes, reference.shape, np.inf, np.inf, (0, 0))
+    row.other_shape = candidate.shape
+    row.pictures = tuple(_picture(side, (0,) * (side.ndim - 2)) for side in (reference, candidate))
+    return row
+
+
+def _picture(activation: np.ndarray, lead: tuple[Any, ...]) -> np.ndarray:
+    plane = np.atleast_2d(np.atleast_1d(activation)[lead])
+    steps = [-(-size // _PICTURE_SIDE) if len(plane) > 8 else 1 for size in plane.shape]
+    return plane[:: steps[0], :: max(steps[1], plane.shape[1] // 4096)].astype(np.float32)
