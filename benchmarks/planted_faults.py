@@ -19,10 +19,11 @@ import numpy as np
 import onnx
 import torch
 import torchvision
-from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx import ModelProto
 from torch import nn
 
 import kit
+from kit.course.faults import shuffled_faults
 from kit.runtimes.onnx_runtime import ort  # imported by the kit, with telemetry off
 
 NETWORKS = (
@@ -35,7 +36,6 @@ NETWORKS = (
     "unet",
     "transformer",
 )
-Slip = tuple[str, str | int, Any]  # its kind, an attribute or an input's position, the new value
 
 
 class UNet(nn.Module):
@@ -75,59 +75,6 @@ def export(name: str, folder: Path, dynamo: bool) -> Path:
     return path
 
 
-def constants_of(model: ModelProto) -> dict[str, onnx.TensorProto]:
-    nodes = (node for node in model.graph.node if node.op_type == "Constant")
-    held = {node.output[0]: node.attribute[0].t for node in nodes}
-    return held | {tensor.name: tensor for tensor in model.graph.initializer}
-
-
-def slips(node: NodeProto, constants: dict[str, onnx.TensorProto]) -> Iterator[Slip]:
-    """The mistakes that a converter or a hand edit could make in this node."""
-    has = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-    op = node.op_type
-    if op in ("Conv", "ConvTranspose", "MaxPool", "AveragePool"):
-        yield "pads", "pads", [0] * 4 if any(has.get("pads", ())) else [1] * 4
-        yield "strides", "strides", [2, 2] if has.get("strides", [1])[0] == 1 else [1, 1]
-        if op == "Conv":
-            yield "dilations", "dilations", [2, 2] if has.get("dilations", [1])[0] == 1 else [1, 1]
-            yield "group", "group", 1
-        elif op != "ConvTranspose":
-            yield "ceil_mode", "ceil_mode", 1 - has.get("ceil_mode", 0)
-    if op in ("Concat", "Split", "Flatten"):
-        yield "axis", "axis", 2 if has.get("axis") == 1 else 1
-    if op == "Transpose":
-        yield "perm", "perm", [*has["perm"][:-2], *has["perm"][:-3:-1]]
-    if op == "Gemm":
-        yield "transB", "transB", 1 - has.get("transB", 0)
-    if op == "ReduceMean":
-        yield "keepdims", "keepdims", 1 - has.get("keepdims", 1)
-    for index, name in enumerate(node.input):
-        if name not in constants or not constants[name].data_type:
-            continue
-        array = numpy_helper.to_array(constants[name])
-        if op in ("Add", "Mul", "Div", "MatMul", "Conv") and array.dtype == np.float32:
-            yield "type", index, array.astype(np.float64)
-        if op == "Resize" and array.size == 4:
-            yield "resize", index, array[[0, 2, 3, 1]]
-            yield "resize", index, (array * [1, 1, 2, 2]).astype(array.dtype)
-        if op in ("Reshape", "Split") and index == 1 and array.size > 1 and array[-1] > 0:
-            yield "constant", index, np.array([*array[:-1], array[-1] * 2])
-
-
-def planted(model: ModelProto, position: int, slip: Slip) -> ModelProto:
-    broken = ModelProto()
-    broken.CopyFrom(model)
-    node, (_, where, value) = broken.graph.node[position], slip
-    if isinstance(where, int):
-        node.input[where] = "planted"
-        broken.graph.initializer.append(numpy_helper.from_array(value, "planted"))
-    else:
-        kept = [a for a in node.attribute if a.name != where]
-        node.ClearField("attribute")
-        node.attribute.extend([*kept, helper.make_attribute(where, value)])
-    return broken
-
-
 def output_shapes(model: ModelProto) -> list[tuple[int, ...]] | None:
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
@@ -145,17 +92,11 @@ def trials(path: Path, faults: int, seed: int) -> Iterator[tuple[str, bool, str,
     model = onnx.load(path)
     stored = list(onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info)
     model.graph.ClearField("value_info")
-    healthy, constants = output_shapes(model), constants_of(model)
-    by_kind: dict[str, list[tuple[int, Slip]]] = {}
-    for position, node in enumerate(model.graph.node):
-        for slip in slips(node, constants):
-            by_kind.setdefault(slip[0], []).append((position, slip))
-    rng = random.Random(seed)
-    while faults and by_kind:
-        kind = rng.choice(sorted(by_kind))  # evenly, or Conv's attributes would be nearly all
-        position, slip = by_kind[kind].pop(rng.randrange(len(by_kind[kind])))
-        by_kind = {name: rest for name, rest in by_kind.items() if rest}
-        broken = planted(model, position, slip)
+    healthy = output_shapes(model)
+    for fault in shuffled_faults(model, random.Random(seed)):
+        if not faults:
+            break
+        broken = fault.planted_in(model)
         if output_shapes(broken) == healthy:
             continue
         faults -= 1
@@ -165,7 +106,7 @@ def trials(path: Path, faults: int, seed: int) -> Iterator[tuple[str, bool, str,
                 onnx.save(broken, Path(folder, "broken.onnx"))
                 errors = kit.check(Path(folder, "broken.onnx")).errors
             blamed = errors[0].cause if errors else None
-            yield kind, bool(shapes), model.graph.node[position].name, blamed
+            yield fault.kind, bool(shapes), model.graph.node[fault.position].name, blamed
 
 
 def main() -> None:

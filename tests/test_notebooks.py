@@ -1,13 +1,24 @@
+import json
 import re
+import subprocess
+import sys
 
 import nbformat
 import pytest
-from nbclient import NotebookClient
+from running import MEMORY_LIMIT, run_notebook
 
+from kit import course
 from kit.course.lab import notebooks_folder
+from kit.course.setup_cell import setup_cell
+from kit.targets import target_named
 
 NOTEBOOKS = sorted(notebooks_folder().glob("*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+@pytest.fixture(scope="module")
+def copies(tmp_path_factory):
+    return course.handout(tmp_path_factory.mktemp("handout")).folder
 
 
 @each_notebook
@@ -20,18 +31,45 @@ def test_stored_without_outputs_and_with_working_links(path):
 
 
 @each_notebook
-def test_runs_alone_and_writes_only_to_scratch(path, tmp_path):
-    notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
-    assert [child.name for child in tmp_path.iterdir()] in ([], ["scratch"])
-    for cell in notebook.cells:
-        # A cell's `expect` lists what the prose around it says that the reader will see.
-        shown = str(cell.get("outputs"))
-        assert [words for words in cell.metadata.get("expect", []) if words not in shown] == []
-
-
-@each_notebook
-def test_telemetry_is_off_before_the_runtime_is_imported(path):
+def test_sets_up_first_and_uses_only_public_names(path):
     cells = nbformat.read(path, as_version=4).cells
-    code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
-    assert "import onnxruntime" not in code[: code.index("import kit")]
+    code = [cell.source for cell in cells if cell.cell_type == "code"]
+    assert code[0] == setup_cell()
+    rest = "\n".join(code[1:])
+    assert "import onnxruntime" not in rest[: rest.index("import kit")]  # which ends its telemetry
+    assert not re.search(r"(from|import) kit\.(?!course\b)", rest)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS[1:], ids=lambda path: path.stem)
+def test_a_lesson_opens_with_a_symptom_and_closes_with_key_points(path):
+    texts = [c.source for c in nbformat.read(path, as_version=4).cells if c.cell_type == "markdown"]
+    assert all(words in texts[0] for words in ("minutes", "Afterwards you can", "**The symptom:**"))
+    assert any("**Predict" in text for text in texts)
+    assert "## Key points" in texts[-1]
+    if following := NOTEBOOKS[NOTEBOOKS.index(path) + 1 :]:
+        assert f"({following[0].name})" in texts[-1].split("**Next:**")[1]
+
+
+@pytest.mark.parametrize("copy", ["student", "solutions"])
+@each_notebook
+def test_runs_alone_within_memory_and_writes_only_to_scratch(path, copy, copies, tmp_path):
+    run = run_notebook(copies / copy / path.name, tmp_path)
+    assert [child.name for child in tmp_path.iterdir()] in ([], ["scratch"])
+    assert run.peak_bytes < MEMORY_LIMIT
+    for cell in run.notebook.cells:
+        # A cell's `expect` lists what the prose around it says that the reader will see.
+        expected = list(cell.metadata.get("expect", []))
+        for target, words in cell.metadata.get("expect_with", {}).items():
+            expected += words if target_named(target).installed else []
+        shown = str(cell.get("outputs"))
+        assert [words for words in expected if words not in shown] == []
+        if "exercise" in cell.metadata:
+            feedback = cell.outputs[-1].data["text/plain"]
+            assert feedback.startswith("SOLVED") == (copy == "solutions"), feedback
+
+
+def test_the_solutions_pass_the_linter(copies):
+    pytest.importorskip("ruff")
+    rules = ["--isolated", "--select=E,F,W", "--ignore=E402", "--line-length=100"]
+    command = [sys.executable, "-m", "ruff", "check", *rules, "--output-format=json", copies]
+    assert json.loads(subprocess.run(command, capture_output=True, check=False).stdout) == []

@@ -5,13 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 _HOMES = {
     "check_answer": "exercises",
+    "check_setup": "readiness",
+    "handout": "copies",
     "hint": "exercises",
+    "practice": "puzzle",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from kit.course.copies import handout as handout
     from kit.course.exercises import check_answer as check_answer
     from kit.course.exercises import hint as hint
+    from kit.course.puzzle import practice as practice
+    from kit.course.readiness import check_setup as check_setup
 
 
 def __getattr__(name: str) -> Any:

@@ -42,7 +42,7 @@ def run_file(file: OnnxFile | Path, *arrays: Any) -> list[np.ndarray]:
         takes = "; ".join(map(str, file.inputs)) or "nothing"
         raise Wrong(f"The file should have {len(feeds)} input(s). It takes {takes}.")
     try:
-        runner = OrtRunner(file)
+        runner = OrtRunner(file, optimise=False)  # its optimiser renames nodes
     except RunError as error:
         raise Wrong(f"ONNX Runtime can't load the file: {error}") from error
     try:
@@ -69,3 +69,27 @@ def expect_close(got: Any, wanted: Any, what: str) -> None:
 
 def as_array(value: Any) -> np.ndarray:
     return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
+
+
+def built_module(attempt: Attempt, *args: Any) -> torch.nn.Module:
+    """An instance of the learner's class, in eval mode."""
+    model = attempt.answer if isinstance(attempt.answer, torch.nn.Module) else attempt.call(*args)
+    if not isinstance(model, torch.nn.Module):
+        raise Wrong(f"The answer should make an nn.Module, and makes a {type(model).__name__}.")
+    return model.eval()
+
+
+def exported_module(
+    attempt: Attempt, model: torch.nn.Module, *dummies: torch.Tensor, free: tuple[int, ...] = ()
+) -> OnnxFile:
+    """Trace the model, with the `free` axes of every input dynamic."""
+    path = attempt.folder / f"module{len(list(attempt.folder.iterdir()))}.onnx"
+    names = [f"input{index}" for index in range(len(dummies))]
+    axes = {axis: f"axis{axis}" for axis in free}
+    try:
+        every = dict.fromkeys(names, axes)
+        torch.onnx.export(model, dummies, path, dynamo=False, input_names=names, dynamic_axes=every)
+    except RuntimeError:  # such as torch.cond, which only the default exporter takes
+        shapes = tuple(axes for _ in dummies) if free else None
+        torch.onnx.export(model, dummies, path, dynamo=True, dynamic_shapes=shapes, verbose=False)
+    return OnnxFile.open(path)

@@ -13,6 +13,7 @@ from kit.course.exercises import (
     first_export,
     missing_shapes,
     own_model,
+    repairing,
     same_outputs,
 )
 
@@ -25,6 +26,7 @@ EXERCISES: tuple[Exercise, ...] = (
     *same_outputs.EXERCISES,
     *missing_shapes.EXERCISES,
     *core_ml.EXERCISES,
+    *repairing.EXERCISES,
     *own_model.EXERCISES,
 )
 

@@ -1,0 +1,78 @@
+"""Exercises of "Practice: find the fault"."""
+
+import numpy as np
+import onnx
+import torch
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong
+from kit.course.judging import expect_close, file_of, run_file
+
+
+def _two_convs(weights: list[np.ndarray], names: list[str]) -> ModelProto:
+    nodes = [
+        helper.make_node("Conv", ["x", "w0"], ["inner"], names[0], pads=[1, 1, 1, 1]),
+        helper.make_node("Conv", ["inner", "w1"], ["y"], names[1], pads=[1, 1, 1, 1]),
+    ]
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 2, 12, 12])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, [1, 2, "height", "width"])
+    tensors = [numpy_helper.from_array(array, f"w{index}") for index, array in enumerate(weights)]
+    graph = helper.make_graph(nodes, "convs", [x], [y], tensors)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+def _judge_attribute(attempt: Attempt) -> str:
+    rng = attempt.rng
+    pad, stride = int(rng.choice([0, 2, 3])), int(rng.integers(2, 4))
+    changes = [
+        ("has", "pads", [pad] * 4, {"padding": pad}),
+        ("lacks", "strides", [stride] * 2, {"stride": stride}),
+    ]
+    for position, (has, attribute, value, in_torch) in zip(
+        rng.permutation(2), changes, strict=True
+    ):
+        weights = [rng.normal(size=(2, 2, 3, 3)).astype(np.float32) for _ in range(2)]
+        names = [f"conv{number}" for number in rng.choice(99, 2, replace=False)]
+        file = _two_convs(weights, names)
+        before = file.SerializeToString()
+        returned = attempt.answer(file, names[position], attribute, value)
+        if isinstance(returned, ModelProto):
+            file = returned
+        if file.SerializeToString() == before:
+            if has == "has":
+                raise NotStarted
+            raise Wrong(f"Nothing changed, where the node had no {attribute} yet. Add it then.")
+        try:
+            onnx.checker.check_model(file)
+        except onnx.checker.ValidationError as error:
+            raise Wrong(f"The file is no longer valid: {str(error).splitlines()[0]}") from error
+        wanted = x = torch.rand(1, 2, 12, 12)
+        for index, weight in enumerate(weights):
+            settings = {"padding": 1} | (in_torch if index == position else {})
+            wanted = torch.conv2d(wanted, torch.from_numpy(weight), **settings)  # type: ignore[call-overload]
+        got = run_file(file_of(attempt, file), x)[0]
+        expect_close(got, wanted, f"With {attribute}={value} on {names[position]}, the output")
+    return "It changes an attribute that the node has, and adds one that it lacks."
+
+
+EXERCISES = (
+    Exercise(
+        "set-an-attribute",
+        _judge_attribute,
+        (
+            "file.graph.node is a list of nodes, and node.attribute a list of attributes. Both "
+            "have a .name.",
+            "An attribute that is at its default may be absent. So remove it if it is there, and "
+            "then append onnx.helper.make_attribute(name, value).",
+        ),
+        """
+        def set_attribute(file, node_name, name, value):
+            node = next(node for node in file.graph.node if node.name == node_name)
+            for attribute in node.attribute:
+                if attribute.name == name:
+                    node.attribute.remove(attribute)
+                    break
+            node.attribute.append(onnx.helper.make_attribute(name, value))
+        """,
+    ),
+)

@@ -1,0 +1,42 @@
+"""Running a notebook in a new kernel, and watching its memory. The benchmarks use this too."""
+
+import contextlib
+import threading
+import time
+from dataclasses import dataclass
+
+import nbformat
+import psutil
+from nbclient import NotebookClient
+
+MEMORY_LIMIT = 1.6e9
+
+
+@dataclass
+class Run:
+    notebook: nbformat.NotebookNode
+    seconds: float
+    peak_bytes: int  # resident, of the kernel and the converters that it starts
+
+
+def run_notebook(path, folder):
+    notebook = nbformat.read(path, as_version=4)
+    client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}})
+    sizes, done = [], threading.Event()
+
+    def watch():
+        while not done.wait(0.05):
+            with contextlib.suppress(psutil.Error, AttributeError):  # no kernel yet, or any more
+                kernel = psutil.Process(client.km.provisioner.process.pid)
+                # Until it starts its own program, a child shares all of its parent's memory.
+                others = [c for c in kernel.children(True) if c.cmdline() != kernel.cmdline()]
+                sizes.append(sum(process.memory_info().rss for process in (kernel, *others)))
+
+    watcher, start = threading.Thread(target=watch), time.monotonic()
+    watcher.start()
+    try:
+        client.execute()
+    finally:
+        done.set()
+        watcher.join()
+    return Run(notebook, time.monotonic() - start, max(sizes))
