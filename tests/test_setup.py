@@ -54,6 +54,7 @@ def test_copying_keeps_edits_and_restores_what_is_missing(tmp_path):
 
 
 def test_lab_starts_on_the_first_notebook_and_stops_when_told(tmp_path):
+    pytest.importorskip("jupyterlab")
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]

@@ -32,7 +32,7 @@ class Verdict:
     def html(self) -> str:
         status, label = escape(self.status), escape(self.label or self.status)
         return (
-            f'<div class="kit-verdict kit-{status}"><b class="kit-badge">{label}</b>'
+            f'<div class="kit-verdict kit-{status}"><b class="kit-badge">{label}</b> '
             f"<span>{escape(self.headline)}</span></div>"
         )
 
@@ -73,7 +73,9 @@ class Fields:
         )
 
     def html(self) -> str:
-        cells = (f"<b>{escape(k)}</b><span>{escape(str(v))}</span>" for k, v in self.pairs if v)
+        # GitHub drops the style sheet, so the markup alone has to keep the lines apart.
+        lines = ((escape(k), escape(str(v)).replace("\n", "<br>")) for k, v in self.pairs if v)
+        cells = (f"<div><b>{label}</b> <span>{value}</span></div>" for label, value in lines)
         return f'<div class="kit-fields">{"".join(cells)}</div>'
 
 

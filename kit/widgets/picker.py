@@ -20,6 +20,7 @@ from kit.widgets.load_options import LoadOptions
 from kit.widgets.netron_bundle import static
 from kit.widgets.parts import label, set_visible, styled
 from kit.widgets.recipe import Choice
+from kit.widgets.uploading import Upload
 
 _MOST_LISTED = 200
 _TYPED_SOURCE = re.compile(
@@ -69,11 +70,11 @@ class Picker(widgets.VBox):
             description="Download pretrained weights", indent=False, disabled=True
         )
         self.loading = LoadOptions(self._reload)
+        self.upload = Upload(self._uploaded)
         self._tally = label("", "kit-hint")
         heading = label("Model", "kit-heading")
-        super().__init__(
-            [heading, self.search, self.matches, self._tally, self.pretrained, self.loading]
-        )
+        finding = [self.search, self.matches, self._tally, self.upload]
+        super().__init__([heading, *finding, self.pretrained, self.loading])
         set_visible(self.loading, False)
         styled(self, "kit-column", "kit-card", "kit-picker")
         self._list()
@@ -111,6 +112,15 @@ class Picker(widgets.VBox):
     def _picked(self, change: Any) -> None:
         if self.choice is None or change.new != self.choice.name:
             self._choose(Choice(change.new, self._variables().get(change.new)))
+
+    def _uploaded(self, files: list[Path]) -> None:
+        """An ONNX file opens at once. Anything else may be code, so it waits for a click."""
+        order = (".onnx", ".py", ".cfg")
+        ranked = (file for kind in order for file in files if file.suffix.lower() == kind)
+        first = next(ranked, files[0])
+        self.search.value = str(first)
+        if Choice(str(first)).is_onnx:
+            self.choose(first)
 
     def _reload(self) -> None:
         if self.choice:

@@ -3,6 +3,7 @@
 import base64
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,17 +20,23 @@ from kit.render.result import Result
 from kit.widgets.netron_bundle import static
 from kit.widgets.parts import Message, error_blocks, new_folder, row, set_visible, styled
 
-_CHUNK_BYTES = 3 * 2**20
+_CHUNK_BYTES = 2**19  # under 1 MB as text, where Colab's messages are reported to fail
 
 
 def _with_weights(file: Path) -> list[Path]:
     return [file, *file.parent.glob("*.data")]
 
 
+def _warnings(saved: Path) -> list[Note]:
+    if "google.colab" not in sys.modules or saved.resolve().is_relative_to("/content/drive"):
+        return []
+    return [Note("Colab deletes its files when the runtime ends. Download what you want to keep.")]
+
+
 class Download(anywidget.AnyWidget):
     """A button that pulls files a chunk at a time, so that they are never widget state."""
 
-    _esm = static("download.js")
+    _esm = static("requests.js") + static("download.js")
 
     def __init__(self, files: Callable[[], list[Path]]) -> None:
         self._files = files
@@ -96,7 +103,7 @@ class _Bar(widgets.VBox):
                 return
             self._write(target)
             beside = f", with {listed([p.name for p in written[1:]])}" if written[1:] else ""
-            self.message.show(Note(f"Saved to {target.absolute()}{beside}"))
+            self.message.show(Note(f"Saved to {target.absolute()}{beside}"), *_warnings(target))
         except (KitError, OSError, ValueError) as error:
             self.message.show(*error_blocks(error))
 

@@ -17,7 +17,7 @@ from kit.models.example import form_of
 from kit.models.inference import infer_inputs
 from kit.models.inputs import Inputs, TensorInfo
 from kit.models.size_search import Shapes
-from kit.render.blocks import Code, Plot, to_text
+from kit.render.blocks import Block, Code, Note, Plot
 from kit.widgets.parts import (
     Message,
     close_all,
@@ -34,12 +34,13 @@ from kit.widgets.parts import (
 from kit.widgets.picker import choice_of
 from kit.widgets.recipe import call_text
 from kit.widgets.size_sliders import SizeSliders, with_named_axes
+from kit.widgets.still import Still
 from kit.workflows.trace import ShapeTrace, Sizer
 
 _NAMING_TIME = 8.0
 
 
-class ShapeExplorer(widgets.VBox):
+class ShapeExplorer(Still, widgets.VBox):
     """`model` is an `nn.Module` or a source for `kit.load_model`. `inputs` is where to start."""
 
     def __init__(self, model: nn.Module | str | os.PathLike[str], inputs: Any = None) -> None:
@@ -96,9 +97,10 @@ class ShapeExplorer(widgets.VBox):
         close_all(getattr(self, "children", ()))
         super().close()
 
-    def __repr__(self) -> str:
-        summary = to_text(self.result.summary()) if self.result else ""
-        return f"{summary}\n\nRun this cell in a notebook to move the sizes.".strip()
+    def _outline(self) -> list[Block]:
+        trace = self.result
+        shown = [*trace.summary(), *([trace.table()] if trace.layers else [])] if trace else []
+        return [*shown, Note("Run this cell in a notebook to move the sizes.")]
 
     def _resized(self, shapes: Shapes) -> Inputs:
         pairs = zip(self._form.tensors, shapes, strict=True)
@@ -136,6 +138,7 @@ class ShapeExplorer(widgets.VBox):
 
     def _show(self, trace: ShapeTrace | None) -> None:
         self.result = trace
+        self._refresh_still()
         self._plot.show()
         self._python.show(Code(self.code))
         self.plot_button.disabled = trace is None or not self.sizes.sliders

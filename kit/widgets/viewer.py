@@ -12,12 +12,14 @@ from kit.core.findings import Finding
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import all_graphs, all_nodes, name_nodes
 from kit.parity.comparison import Comparison
-from kit.render.blocks import Block, Fields, Note, count, to_html, to_text
+from kit.render.blocks import Block, Fields, Note, Table, count
 from kit.widgets.layer_graph import LayerGraph
 from kit.widgets.netron_bundle import packed_graph, packed_netron, packed_operators, static
+from kit.widgets.still import Still
 
 # Okabe and Ito's colours, which differ in lightness as well as in hue.
 CAUSE, PATH, SYMPTOM = "#d55e00", "#f0e442", "#56b4e9"
+_LISTED_NODES = 25
 
 
 def view(file_or_result: Any, *, height: int = 520) -> "Viewer | LayerGraph":
@@ -34,7 +36,7 @@ def view(file_or_result: Any, *, height: int = 520) -> "Viewer | LayerGraph":
     return viewer
 
 
-class Viewer(anywidget.AnyWidget):
+class Viewer(Still, anywidget.AnyWidget):
     """A graph whose nodes, inputs and outputs Python can point at by name."""
 
     _esm = static("viewer.js")
@@ -86,6 +88,7 @@ class Viewer(anywidget.AnyWidget):
         with self.hold_sync():
             self._colours = [list(pair) for pair in colours.items()]
             self._legend = [list(pair) for pair in (legend or {}).items()]
+        self._refresh_still()
 
     def show_finding(self, finding: Finding) -> None:
         """Colour a finding's cause, path and symptom, and scroll to the cause."""
@@ -126,20 +129,28 @@ class Viewer(anywidget.AnyWidget):
                 listener(message["clicked"])
 
     def _outline(self) -> list[Block]:
+        nodes = list(all_nodes(self._file.model))
         facts = [
             ("File", self._file.path.name),
-            ("Graph", count(sum(1 for _ in all_nodes(self._file.model)), "node")),
+            ("Graph", count(len(nodes), "node")),
             ("Inputs", "\n".join(map(str, self._file.inputs))),
             ("Outputs", "\n".join(map(str, self._file.outputs))),
         ]
-        return [Fields(facts), Note("Run this in a notebook to explore the graph in Netron.")]
-
-    def __repr__(self) -> str:
-        return to_text(self._outline())
-
-    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        data, metadata = super()._repr_mimebundle_(**kwargs)
-        return data | {"text/plain": repr(self), "text/html": to_html(self._outline())}, metadata
+        labels = {fill: text for text, fill in self._legend}
+        marks = {name: labels.get(fill, str(fill)) for name, fill in self._colours}
+        coloured = [node for node in nodes if node.name in marks]
+        # The ends of a long stretch are kept, since a finding's cause and symptom are there.
+        rows = [
+            [node.name, node.op_type, ", ".join(node.input), ", ".join(node.output)]
+            + ([marks[node.name]] if coloured else [])
+            for node in coloured or nodes
+        ]
+        header = ["Node", "Operator", "Reads", "Writes", *(["Marked as"] if coloured else [])]
+        if len(rows) > _LISTED_NODES:
+            half = _LISTED_NODES // 2
+            rows[half:-half] = [[f"{len(rows) - 2 * half:,} more", *[""] * (len(header) - 1)]]
+        note = Note("Run this in a notebook to explore the graph in Netron.")
+        return [Fields(facts), Table(header, rows), note]
 
 
 def _names_in(model: ModelProto) -> set[str]:

@@ -3,10 +3,10 @@
 import io
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from html import escape
+from html import escape, unescape
 from pathlib import Path
 
 import ipywidgets as widgets
@@ -20,7 +20,7 @@ from kit.graph.onnx_file import OnnxFile
 from kit.models.catalog import list_models
 from kit.models.inference import infer_inputs
 from kit.models.loading.code import names_code
-from kit.render.blocks import Note, count
+from kit.render.blocks import Block, Code, Fields, Note, count
 from kit.widgets.file_form import FileForm
 from kit.widgets.file_views import check_sections, fix_sections
 from kit.widgets.parts import (
@@ -40,6 +40,7 @@ from kit.widgets.recipe import Choice, FileRecipe, Recipe
 from kit.widgets.result_panel import ResultPanel
 from kit.widgets.result_views import Run
 from kit.widgets.settings_form import SettingsForm
+from kit.widgets.still import Still
 from kit.widgets.subject import Subject
 from kit.workflows.export_result import Export
 from kit.workflows.fix_result import Fix
@@ -53,9 +54,10 @@ class _Shown:
     recipe: Recipe | FileRecipe
     result: Export | Report | Fix | None
     code: str
+    verdict: Sequence[Block] = ()  # all there is of an export that failed
 
 
-class Workbench(widgets.VBox):
+class Workbench(Still, widgets.VBox):
     """`model` is an `nn.Module`, a source for `kit.load_model` or an ONNX file, to start with."""
 
     def __init__(self, model: nn.Module | str | os.PathLike[str] | None = None) -> None:
@@ -125,8 +127,14 @@ class Workbench(widgets.VBox):
             folder.cleanup()
         super().close()
 
-    def __repr__(self) -> str:
-        return "Workbench: run this cell in a notebook to choose a model and export it."
+    def _outline(self) -> list[Block]:
+        blocks: list[Block] = []
+        if last := self._last:
+            blocks += [*(last.result.blocks() if last.result else last.verdict), Code(last.code)]
+        elif self.picker.choice:
+            blocks.append(Fields([("Model", unescape(self._about.value))]))
+        invitation = "Workbench: run this cell in a notebook to choose a model and export it."
+        return [*blocks, Note(invitation)]
 
     def _recipe(self) -> Recipe:
         if self.picker.choice is None:
@@ -164,6 +172,7 @@ class Workbench(widgets.VBox):
             self.button.disabled = self.model is None
             self.check_button.disabled = self.fix_button.disabled = False
             self._mark_staleness()
+            self._refresh_still()
 
     def _load(self) -> None:
         choice = self.picker.choice
@@ -253,7 +262,7 @@ class Workbench(widgets.VBox):
             except KitError as error:
                 verdict = error_blocks(error)
             progress.step("Drawing the result")
-            self._last = _Shown("Export", recipe, export, recipe.code())
+            self._last = _Shown("Export", recipe, export, recipe.code(), verdict)
             self.panel.show(Run(recipe, export, self.model, self._keep_in_fp32), verdict)
             self._keep(folder)
 

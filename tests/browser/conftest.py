@@ -1,10 +1,13 @@
 import os
+from importlib.util import find_spec
 
 import pytest
-from lab import Lab, chromium, find_chromium, jupyterlab
+from lab import Classic, Lab, chromium, classic_notebook, find_chromium, jupyterlab
 from playwright.sync_api import expect
 
 expect.set_options(timeout=30_000)
+# Colab's versions come with Notebook 6 and no JupyterLab.
+serve, Window = (jupyterlab, Lab) if find_spec("jupyterlab") else (classic_notebook, Classic)
 
 
 # Playwright's event loop must end before other tests run notebooks in this thread.
@@ -19,14 +22,14 @@ def browser():
 
 @pytest.fixture(scope="module")
 def server(browser, tmp_path_factory):
-    with jupyterlab(tmp_path_factory.mktemp("jupyter")) as started:
+    with serve(tmp_path_factory.mktemp("jupyter")) as started:
         yield started
 
 
 @pytest.fixture
 def lab(browser, server):
-    """A JupyterLab window, 1280 px wide. A request that leaves loopback fails the test."""
-    window = Lab(browser, server)
+    """A Jupyter window, 1280 px wide. A request that leaves loopback fails the test."""
+    window = Window(browser, server)
     yield window
     window.close()
     assert window.outside == []

@@ -1,4 +1,4 @@
-"""A real JupyterLab and a Chromium that can reach nothing else. The benchmarks use these too."""
+"""A real Jupyter and a Chromium that can reach nothing else. The benchmarks use these too."""
 
 import json
 import os
@@ -49,9 +49,22 @@ class Server:
 
 @contextmanager
 def jupyterlab(home):
-    """Serve `home`/work under a base URL and a token, with none of the user's own settings."""
-    root, token = home / "work", secrets.token_hex(16)
-    root.mkdir()
+    options = [
+        "--LabApp.news_url=",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.expose_app_in_browser=True",
+    ]
+    yield from _serve(home, "jupyterlab", "ServerApp", "IdentityProvider", options)
+
+
+@contextmanager
+def classic_notebook(home):
+    yield from _serve(home, "notebook", "NotebookApp", "NotebookApp", [])
+
+
+def own_settings(home):
+    """The variables that keep Jupyter away from the user's own settings."""
     for name, settings in _SETTINGS.items():
         file = home / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
         file.parent.mkdir(parents=True)
@@ -64,17 +77,21 @@ def jupyterlab(home):
         "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
         "IPYTHONDIR": "ipython",
     }
+    return {key: str(home / name) for key, name in folders.items()}
+
+
+def _serve(home, module, app, identity, options):
+    """Serve `home`/work under a base URL and a token."""
+    root, token = home / "work", secrets.token_hex(16)
+    root.mkdir()
     command = [
-        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"),
-        f"--ServerApp.root_dir={root}",
-        f"--ServerApp.base_url={BASE_URL}",
-        f"--IdentityProvider.token={token}",
-        "--LabApp.news_url=",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-        "--LabApp.extension_manager=readonly",
-        "--LabApp.expose_app_in_browser=True",
+        *(sys.executable, "-m", module, "--no-browser", "--allow-root", "--ip=127.0.0.1"),
+        f"--notebook-dir={root}",
+        f"--{app}.base_url={BASE_URL}",
+        f"--{identity}.token={token}",
+        *options,
     ]
-    environment = os.environ | {key: str(home / name) for key, name in folders.items()}
+    environment = os.environ | own_settings(home)
     log = home / "server.log"
     with log.open("w") as stream:
         process = subprocess.Popen(command, env=environment, stdout=stream, stderr=stream)
@@ -82,9 +99,9 @@ def jupyterlab(home):
         deadline = time.monotonic() + 120
         while "is running at" not in log.read_text():
             if process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"JupyterLab didn't start:\n{log.read_text()}")
+                raise RuntimeError(f"Jupyter didn't start:\n{log.read_text()}")
             time.sleep(0.1)
-        port = json.loads(next(home.glob("runtime/jpserver-*.json")).read_text())["port"]
+        port = json.loads(next(home.glob("runtime/*server-*.json")).read_text())["port"]
         yield Server(f"http://127.0.0.1:{port}{BASE_URL}", token, root)
     finally:
         process.terminate()
@@ -93,6 +110,8 @@ def jupyterlab(home):
 
 class Lab:
     """One browser window. `outside` lists the requests that tried to leave loopback."""
+
+    themes = ("Dark", "Light")
 
     def __init__(self, browser, server, height=900):
         self.server, self.root, self.outside = server, server.root, []
@@ -112,6 +131,9 @@ class Lab:
         notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
         nbformat.write(notebook, self.root / name)
+        self._visit(name)
+
+    def _visit(self, name):
         self.page.goto(f"{self.server.url}lab/tree/{name}?reset&token={self.server.token}")
         self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
@@ -125,6 +147,14 @@ class Lab:
         )
         self.command("notebook:run-cell")
         return self.cells.nth(index).locator(".jp-OutputArea")
+
+    def execute(self, code):
+        """Run code in the kernel, without touching a cell."""
+        kernel = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+        self.page.evaluate(f"code => {{ {kernel}.requestExecute({{code}}) }}", code)
+
+    def save(self):
+        self.command("docmanager:save")
 
     def command(self, name, **arguments):
         self.page.evaluate(
@@ -148,6 +178,34 @@ class Lab:
         for file in self.root.parent.glob("settings/*/apputils-extension/themes.*"):
             file.unlink()
         self.context.close()
+
+
+class Classic(Lab):
+    """Notebook 6, which Colab has, and in which its ipywidgets 7 can be driven."""
+
+    themes = ()
+
+    def __init__(self, browser, server, height=900):
+        super().__init__(browser, server, height)
+        self.cells = self.page.locator("#notebook .code_cell")
+
+    def _visit(self, name):
+        self.page.goto(f"{self.server.url}notebooks/{name}?token={self.server.token}")
+        self.page.wait_for_function("window.Jupyter?.notebook?.kernel?.widget_manager")
+        self.page.wait_for_function("Jupyter.notebook.kernel.info_reply?.status")
+
+    def run(self, index):
+        self.page.evaluate("index => { Jupyter.notebook.get_cell(index).execute() }", index)
+        self.page.wait_for_function(
+            "index => Number(Jupyter.notebook.get_cell(index).input_prompt_number)", arg=index
+        )
+        return self.cells.nth(index).locator(".output")
+
+    def execute(self, code):
+        self.page.evaluate("code => { Jupyter.notebook.kernel.execute(code) }", code)
+
+    def save(self):
+        self.page.evaluate("async () => { await Jupyter.notebook.save_notebook() }")
 
 
 def _leaves_loopback(url):

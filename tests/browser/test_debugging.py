@@ -28,7 +28,8 @@ kit.ShapeExplorer(Skip(), "1x3x32x32")"""
 
 
 def fits_in_both_themes(lab, widget):
-    for theme in ("Dark", "Light"):
+    assert widget.evaluate(CLIPPED) == []
+    for theme in lab.themes:
         lab.set_theme(theme)
         assert widget.evaluate(CLIPPED) == []
 
@@ -67,7 +68,8 @@ def test_a_failing_size_is_one_click_from_a_working_one(lab):
     lab.open(SKIP)
     explorer = lab.run(0).locator(".kit-explorer")
     expect(explorer.locator(".kit-layers")).to_contain_text("1x5x8x8")
-    explorer.locator(".kit-slider").filter(has_text="height").get_by_role("slider").press("ArrowUp")
+    height = explorer.locator(".kit-slider").filter(has_text="height")
+    height.locator("[role=slider], .ui-slider-handle").press("ArrowUp")  # ipywidgets 8, 7
     expect(explorer.locator(".kit-outcome")).to_contain_text("1x3x33x33 fails")
     expect(explorer.locator(".kit-outcome")).to_contain_text("torch.cat")
     fits_in_both_themes(lab, explorer)

@@ -27,7 +27,8 @@ def test_resnet18_is_exported_through_the_widgets(lab):
     expect(bench.locator("img.kit-plot")).to_be_visible()
     assert bench.locator("img.kit-plot").evaluate("image => image.naturalWidth") > 500
     expect(bench.locator(".kit-python")).to_contain_text("2x3x224x224:float32")
-    for theme in ("Dark", "Light"):
+    assert bench.evaluate(CLIPPED) == []
+    for theme in lab.themes:
         lab.set_theme(theme)
         assert bench.evaluate(CLIPPED) == []
 

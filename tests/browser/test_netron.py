@@ -111,8 +111,9 @@ def test_draws_next_year_in_both_themes_and_keeps_names_as_text(lab):
         lab.netron.get_by_text("Export as SVG").click()
     assert "MatMul" in download.value.path().read_text("utf-8")
 
-    lab.set_theme("Dark")
-    expect(page).to_have_css("background-color", "rgb(64, 64, 64)")
+    if lab.themes:
+        lab.set_theme("Dark")
+        expect(page).to_have_css("background-color", "rgb(64, 64, 64)")
 
 
 def test_drawing_takes_neither_focus_nor_scroll(lab):
@@ -121,10 +122,7 @@ def test_drawing_takes_neither_focus_nor_scroll(lab):
         "ipywidgets.VBox([ipywidgets.HTML('<div style=height:2000px>top</div>'), slot])",
     )
     expect(lab.run(0)).to_contain_text("top")
-    lab.page.evaluate(
-        """() => { jupyterapp.shell.currentWidget.sessionContext.session.kernel
-            .requestExecute({code: "slot.children = [kit.view('m.onnx')]"}) }"""
-    )
+    lab.execute("slot.children = [kit.view('m.onnx')]")
     expect(lab.netron.locator("body.default .edge-label").first).to_be_attached()
     placed = re.compile(r"translate\([\d.]+,[\d.]+\)")
     expect(lab.netron.locator(".edge-label").first).to_have_attribute("transform", placed)

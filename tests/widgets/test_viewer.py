@@ -72,10 +72,12 @@ def test_an_unknown_name_is_refused_with_a_suggestion(model, tmp_path):
 
 def test_a_page_without_widgets_shows_an_outline(model, tmp_path):
     model.graph.input[0].name = "<b>x"
-    data, _ = kit.view(saved(model, tmp_path))._repr_mimebundle_()
-    assert "application/vnd.jupyter.widget-view+json" in data
-    assert "&lt;b&gt;x: N x 8, float32" in data["text/html"]
-    assert "3 nodes" in data["text/plain"]
+    viewer = kit.view(saved(model, tmp_path))
+    viewer.colour({"twin": "red"}, {"<i>wrong": "red"})
+    still = viewer._still()
+    assert "&lt;b&gt;x: N x 8, float32" in still["text/html"]
+    assert "<td>twin</td>" in still["text/html"] and "&lt;i&gt;wrong" in still["text/html"]
+    assert "3 nodes" in still["text/plain"]
 
 
 def test_viewing_loads_no_torch(model, tmp_path):

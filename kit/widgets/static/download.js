@@ -1,4 +1,4 @@
-// Asks the kernel for each file in base64 chunks, and hands it to the browser.
+// Asks the kernel for each file in base64 chunks, for the browser to save. It follows requests.js.
 
 function render({ model, el }) {
   const button = document.createElement("button");
@@ -6,23 +6,8 @@ function render({ model, el }) {
   button.textContent = "Download";
   el.append(button);
 
-  function ask(request) {
-    // The reply reaches every view of the widget, so it carries the request's id.
-    const id = Math.random().toString(36);
-    return new Promise((resolve, reject) => {
-      const hear = (reply) => {
-        if (reply.id !== id) return;
-        model.off("msg:custom", hear);
-        if (!reply.data) return reject(new Error(reply.error ?? "the file is cut short"));
-        resolve(reply.data);
-      };
-      model.on("msg:custom", hear);
-      model.send({ id, ...request });
-    });
-  }
-
   async function chunk(file, offset) {
-    const text = atob(await ask({ file, offset }));
+    const text = atob(await ask(model, { file, offset }));
     return new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
   }
 
@@ -42,7 +27,7 @@ function render({ model, el }) {
   button.onclick = async () => {
     button.disabled = true;
     try {
-      for (const [file, [name, size]] of (await ask({})).entries()) {
+      for (const [file, [name, size]] of (await ask(model, {})).entries()) {
         await download(file, name, size);
       }
       button.textContent = "Download";

@@ -1,0 +1,56 @@
+import base64
+from pathlib import Path
+
+import pytest
+
+import kit
+from kit.widgets.uploading import Upload
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def send(upload, files, finish=True):
+    """Say what the button's script says, and return the replies."""
+    replies = []
+    upload.send = replies.append
+    requests = [{"names": list(files)}]
+    for index, data in enumerate(files.values()):
+        requests += [{"file": index, "chunk": base64.b64encode(bytes([b])).decode()} for b in data]
+    for request in requests + [{}] * finish:
+        upload._answer(upload, {"id": "a"} | request, [])
+        if "error" in replies[-1]:
+            break
+    return replies
+
+
+def test_nothing_is_replaced_and_a_model_stays_beside_its_weights():
+    arrived = []
+    upload = Upload(arrived.append)
+    send(upload, {"m.onnx": b"first"})
+    send(upload, {"m.onnx": b"second", "m.data": b""})
+    assert arrived == [[Path("m.onnx")], [Path("upload-2/m.onnx"), Path("upload-2/m.data")]]
+    assert [path.read_bytes() for paths in arrived for path in paths] == [b"first", b"second", b""]
+
+
+def test_an_upload_that_broke_off_leaves_nothing():
+    upload = Upload(print)
+    send(upload, {"m.onnx": b"half"}, finish=False)
+    assert list(Path().iterdir()) == []
+    send(upload, {"m.onnx": b"whole"})
+    assert Path("m.onnx").read_bytes() == b"whole"
+
+
+@pytest.mark.parametrize("name", ["", "..", "sub/m.onnx"])
+def test_a_name_is_never_a_path(name):
+    assert "no file's name" in send(Upload(print), {name: b"x"})[-1]["error"]
+    assert list(Path().iterdir()) == []
+
+
+def test_uploaded_code_waits_for_a_click():
+    picker = kit.Workbench().picker
+    send(picker.upload, {"w.pt": b"", "net.py": b"open('ran', 'w')"})
+    assert picker.matches.rows[0] == ["net.py", "Load net.py"]
+    assert picker.choice is None and not Path("ran").exists()
