@@ -64,7 +64,7 @@ def staging(destination: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(
             prefix=".kit-", dir=destination.parent, ignore_cleanup_errors=True
         ) as folder:
-            yield Path(folder)
+            yield Path(folder).absolute()
     except OSError as error:
         raise KitError(f"Can't write {destination}: {error.strerror or error}.") from error
 

@@ -99,6 +99,8 @@ class Puzzle:
     def _solution(self) -> str:
         where, node = self._fault.where, self._node
         lines = [
+            "import onnx" if isinstance(where, str) else "import numpy as np\nimport onnx",
+            "",
             "repaired = onnx.load(puzzle.path)",
             f"node = next(n for n in repaired.graph.node if n.name == {node.name!r})",
         ]
@@ -167,7 +169,9 @@ def _exported(model: nn.Module, picture: np.ndarray) -> ModelProto:
     file: Any = io.BytesIO()
     with captured(io.StringIO()):
         arguments = (torch.from_numpy(picture),)
-        torch.onnx.export(model, arguments, file, input_names=["images"], dynamo=False)
+        torch.onnx.export(
+            model, arguments, file, input_names=["images"], output_names=["output"], dynamo=False
+        )
     return onnx.load_from_string(file.getvalue())
 
 

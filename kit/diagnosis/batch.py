@@ -82,7 +82,7 @@ def _finding(
         message,
         reason,
         f"the graph was made for batch {plan.batch}. Rewrite it:  "
-        f"kit.fix({file.path.name!r}, batch={wanted})",
+        f"kit.fix({file.in_code}, batch={wanted})",
         source_of(cause.node),
         module_of(cause.node),
         _path(first.program, cause, node),

@@ -86,7 +86,7 @@ def _other_shape(file: OnnxFile, port: Port, spec: InputSpec) -> Finding:
     if _fits((1, *shape), port):
         return _finding(port, "input-layout", message, "add the batch axis:  [None]")
     if shape and _fits((None, *shape[1:]), port):
-        suggestion = f"change the file's batch:  kit.fix({file.path.name!r}, batch={shape[0]})"
+        suggestion = f"change the file's batch:  kit.fix({file.in_code}, batch={shape[0]})"
         return _finding(port, "input-differs", message, suggestion)
     return _finding(
         port, "input-differs", message, "resize your data, or export again at that size"

@@ -111,7 +111,7 @@ def version_findings(file: OnnxFile) -> list[Finding]:
                 "opset-version",
                 f"{domain or 'the'} opset is {version}, and {RUNTIME} reads up to {newest}",
                 Repair(words, [edits.set_opset(domain, newest)]) if same else None,
-                f"upgrade onnxruntime, or convert it:  kit.fix({file.path.name!r}, opset={newest})",
+                f"upgrade onnxruntime, or convert it:  kit.fix({file.in_code}, opset={newest})",
             )
     return findings
 
@@ -212,7 +212,7 @@ def _lacking(subject: Subject, code: str, what: str, steps: list[Step]) -> Findi
         )
     old = version < _OLDEST_OPSET
     suggestion = (
-        f"convert it:  kit.fix({subject.file.path.name!r}, opset=13)"
+        f"convert it:  kit.fix({subject.file.in_code}, opset=13)"
         if old
         else "use another operator, opset or type, or a runtime that has this one"
     )

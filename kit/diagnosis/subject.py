@@ -93,4 +93,4 @@ def finding_at(
 
 
 def offer(file: OnnxFile, repair: Repair) -> str:
-    return f"{repair.description}:  kit.fix({file.path.name!r})"
+    return f"{repair.description}:  kit.fix({file.in_code})"

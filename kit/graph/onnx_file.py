@@ -67,6 +67,11 @@ class OnnxFile:
         return OnnxFile(self.path, copy.deepcopy(self.model))
 
     @property
+    def in_code(self) -> str:
+        """The path for a suggested line of Python: as typed, but without one machine's folders."""
+        return repr(self.path.name if self.path.is_absolute() else self.path.as_posix())
+
+    @property
     def inputs(self) -> list[Port]:
         return [Port.of(value) for value in fed_inputs(self.model.graph)]
 

@@ -2,7 +2,6 @@ import re
 from html import unescape
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 import pytest
 import torch
@@ -34,7 +33,7 @@ def test_the_file_is_broken_and_the_solution_mends_it(seed, tmp_path):
     assert puzzle.network in dict(NETWORKS)
     assert not matches_pytorch(puzzle, puzzle.path)
     assert puzzle.check_repair(puzzle.path).status == "failed"
-    names = {"puzzle": puzzle, "onnx": onnx, "np": np}
+    names = {"puzzle": puzzle}
     exec(shown_solution(puzzle.check_repair(...)), names)
     exec(shown_solution(puzzle.check_cause(...)), names)
     assert matches_pytorch(puzzle, names["repaired"].SerializeToString())

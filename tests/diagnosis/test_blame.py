@@ -7,6 +7,7 @@ import pytest
 from graph_text import only_error, repaired, run, save
 
 import kit
+from kit import course
 
 POOL = "MaxPool<kernel_shape=[2,2], strides=[2,2]>"
 SLIPS = {
@@ -130,3 +131,10 @@ def test_a_fault_under_dynamic_axes_is_not_excused_by_a_tiny_size(tmp_path):
         bad = Conv<strides=[2,2]>(x, w) a = Conv<strides=[2,2]>(x, w2) y = Add(bad, a) }"""
     for inputs in (None, "1x2x16x16"):
         assert only_error(save(tmp_path, text), inputs).cause == "bad"
+
+
+def test_the_suggested_line_runs_from_where_the_file_was_checked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    puzzle = course.practice(17, "it's here")
+    suggestion = kit.check(puzzle.path).errors[0].suggestion
+    assert eval(suggestion[suggestion.index("kit.fix(") :].splitlines()[0]).ok
