@@ -1,3 +1,182 @@
-from kit.course.exercise import Exercise
+"""The exercises of "Batch size and dynamic axes"."""
 
-EXERCISES: tuple[Exercise, ...] = ()
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+
+from kit.core.specs import shape_text
+from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong
+from kit.course.judging import (
+    built_module,
+    expect_close,
+    exported_module,
+    run_file,
+    written_file,
+)
+
+_HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
+
+
+def _one_picture_file(attempt: Attempt) -> tuple[Path, tuple[int, ...]]:
+    """A head with the batch in two Reshapes, and a third whose leading 1 is just a 1."""
+    anchors, side, tag = (int(n) for n in attempt.rng.integers((2, 3, 100), (5, 7, 1000)))
+    channels = anchors * 5
+    model = onnx.parser.parse_model(f"""{_HEADER}
+        head (float[1, 3, {side}, {side}] images{tag})
+            => (float[1, {anchors * side * side}, 5] boxes) {{
+            features = Conv(images{tag}, weight)
+            column = Reshape(bias, bias_target{tag})
+            shifted = Add(features, column)
+            split = Reshape(shifted, split_target{tag})
+            moved = Transpose<perm = [0, 1, 3, 4, 2]>(split)
+            boxes = Reshape(moved, join_target{tag})
+        }}""")
+    stored: dict[str, np.ndarray] = {
+        "weight": attempt.rng.standard_normal((channels, 3, 1, 1), np.float32),
+        "bias": attempt.rng.standard_normal(channels, np.float32),
+        f"bias_target{tag}": np.array([1, channels, 1, 1], np.int64),
+        f"split_target{tag}": np.array([1, anchors, 5, side, side], np.int64),
+        f"join_target{tag}": np.array([1, -1, 5], np.int64),
+    }
+    model.graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in stored.items())
+    for node in model.graph.node:
+        node.name = node.output[0]
+    path = attempt.folder / "head.onnx"
+    onnx.save(model, path)
+    return path, (3, side, side)
+
+
+def _one_by_one(path: Path, images: np.ndarray) -> np.ndarray:
+    return np.concatenate([run_file(path, image[None])[0] for image in images])
+
+
+def _judge_loop(attempt: Attempt) -> str:
+    path, shape = _one_picture_file(attempt)
+    images = attempt.rng.random((attempt.rng.integers(3, 8), *shape), np.float32)
+    wanted = _one_by_one(path, images)
+    expect_close(attempt.call(path, images), wanted, f"For {len(images)} pictures, your result")
+    return (
+        f"{len(images)} pictures went through a file for one, and gave {shape_text(wanted.shape)}."
+    )
+
+
+def _judge_target(attempt: Attempt) -> str:
+    if not isinstance(attempt.answer, list | tuple | np.ndarray):
+        raise Wrong("The target should be a list of whole numbers, as in [1, -1, 85].")
+    if any(size is ... for size in attempt.answer):
+        raise NotStarted
+    target = np.array(attempt.answer)
+    if target.ndim != 1 or target.dtype.kind != "i":
+        raise Wrong(f"A target holds only whole numbers, and this is {attempt.answer}.")
+    model = onnx.parser.parse_model(f"""{_HEADER}
+        split (float[N, 255, H, W] features) => (float[] split) {{
+            split = Reshape(features, target)
+        }}""")
+    model.graph.initializer.append(numpy_helper.from_array(target.astype(np.int64), "target"))
+    onnx.save(model, path := attempt.folder / "split.onnx")
+    batch, height, width = (int(size) for size in attempt.rng.integers(2, 9, 3))
+    shapes = [(batch, 255, height, width), (1, 255, height + 1, width + 2)]
+    for shape in shapes:
+        features = attempt.rng.random(shape, np.float32)
+        wanted = features.reshape(shape[0], 3, 85, -1)
+        expect_close(run_file(path, features)[0], wanted, f"From {shape_text(shape)}, the result")
+    return f"ONNX Runtime splits both {' and '.join(map(shape_text, shapes))} with your target."
+
+
+def _judge_free_batch(attempt: Attempt) -> str:
+    path, shape = _one_picture_file(attempt)
+    batch = int(attempt.rng.integers(5, 9))
+    images = attempt.rng.random((batch, *shape), np.float32)
+    wanted = _one_by_one(path, images)
+    file = written_file(attempt, path)
+    for size in (batch, 1):
+        got = run_file(file, images[:size])[0]
+        expect_close(got, wanted[:size], f"At batch {size}, the file's output")
+    declared = file.outputs[0].shape
+    if declared and isinstance(declared[0], int):
+        raise Wrong(f"The numbers are right, but the output's label says {shape_text(declared)}.")
+    return (
+        f"At batch {batch} and at batch 1, your file equals single runs of the original, stacked."
+    )
+
+
+def _judge_head(attempt: Attempt) -> str:
+    model = built_module(attempt)
+    batch = int(attempt.rng.integers(2, 9))
+    features = torch.rand(batch, 12, 4, 4)
+    wanted = features.reshape(batch, 3, 4, 16).transpose(2, 3).reshape(batch, 48, 4)
+    expect_close(model(features), wanted, f"At batch {batch}, PyTorch's output")
+    file = exported_module(attempt, model, torch.rand(1, 12, 4, 4), free=(0,))
+    what = f"Traced at batch 1 and run at batch {batch}, the file's output"
+    expect_close(run_file(file, features)[0], wanted, what)
+    return f"Traced at batch 1, the file is right at batch {batch}."
+
+
+EXERCISES: tuple[Exercise, ...] = (
+    Exercise(
+        "one-at-a-time",
+        _judge_loop,
+        (
+            "session.get_inputs()[0].name is the input's name. session.run returns a list.",
+            "A loop over the array drops the batch axis, and image[None] puts it back.",
+            "Each result has a batch axis of 1 already, so join them with np.concatenate.",
+        ),
+        """
+        def run_one_at_a_time(path, images):
+            session = ort.InferenceSession(path)
+            name = session.get_inputs()[0].name
+            return np.concatenate([session.run(None, {name: image[None]})[0] for image in images])
+        """,
+    ),
+    Exercise(
+        "reshape-target",
+        _judge_target,
+        (
+            "Two of the four sizes change from call to call, and only one may be -1.",
+            "0 copies the size at the same position of the input. Which axis stays where it was?",
+        ),
+        "target = [0, 3, 85, -1]",
+    ),
+    Exercise(
+        "free-the-batch",
+        _judge_free_batch,
+        (
+            "Look first: print(onnx.printer.to_text(onnx.load(source))) in your function. One "
+            "Reshape works on a bias, and its leading 1 is no batch.",
+            "Change a target only if the Reshape's first input is not an initializer. Then name "
+            "axis 0 of the input and of the output.",
+            'Or let the kit follow the batch: kit.fix(source, path, batch="dynamic").',
+        ),
+        """
+        def free_the_batch(source, path):
+            file = onnx.load(source)
+            stored = {tensor.name: tensor for tensor in file.graph.initializer}
+            for node in file.graph.node:
+                if node.op_type == "Reshape" and node.input[0] not in stored:
+                    tensor = stored[node.input[1]]
+                    target = np.array([0, *onnx.numpy_helper.to_array(tensor)[1:]], np.int64)
+                    tensor.CopyFrom(onnx.numpy_helper.from_array(target, tensor.name))
+            for port in [*file.graph.input, *file.graph.output]:
+                port.type.tensor_type.shape.dim[0].dim_param = "batch"
+            onnx.save(file, path)
+        """,
+    ),
+    Exercise(
+        "mend-the-head",
+        _judge_head,
+        (
+            "The tracer follows tensors, and sizes read from .shape. A plain int is a constant.",
+            "len() and int() always return a plain int. Read the batch in another way.",
+        ),
+        """
+        class Head(torch.nn.Module):
+            def forward(self, features):
+                batch = features.shape[0]
+                boxes = features.reshape(batch, 3, 4, -1).transpose(2, 3)
+                return boxes.reshape(batch, -1, 4)
+        """,
+    ),
+)

@@ -1,3 +1,188 @@
-from kit.course.exercise import Exercise
+"""The exercises of "When branches don't meet"."""
 
-EXERCISES: tuple[Exercise, ...] = ()
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+from torch.nn import functional
+
+from kit.core.specs import shape_text
+from kit.course.exercise import Attempt, Exercise, Wrong
+from kit.course.judging import (
+    as_array,
+    built_module,
+    expect_close,
+    exported_module,
+    run_file,
+    written_file,
+)
+
+_HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
+
+
+def _judge_output_size(attempt: Attempt) -> str:
+    cases = [(13, 2, 1, 0, 1), (14, 3, 2, 1, 1)]  # uneven padding, and a window left over
+    for _ in range(20):
+        size, kernel, stride = (int(n) for n in attempt.rng.integers((8, 1, 1), (60, 8, 4)))
+        before, after = (int(n) for n in attempt.rng.integers(kernel, size=2))
+        cases.append((size, kernel, stride, before, after))
+    for size, kernel, stride, before, after in cases:
+        got = attempt.call(size, kernel, stride, before, after)
+        row = torch.zeros(1, before + size + after)
+        wanted = functional.max_pool1d(row, kernel, stride).shape[1]
+        if got != wanted:
+            raise Wrong(
+                f"With size {size}, kernel {kernel}, stride {stride} and padding {before} + "
+                f"{after}, a real pool gives {wanted}. Your function gives {got}."
+            )
+    return f"Your function agrees with {len(cases)} real pools."
+
+
+def _skip_files(attempt: Attempt, culprit: int) -> tuple[Path, Path, int]:
+    """A network that is right, a copy in which one Conv has lost its padding, and their side."""
+    side = 2 * int(attempt.rng.integers(10, 15))
+    kernels = [int(kernel) for kernel in attempt.rng.permutation([3, 5, 7])]
+    convs = "\n".join(
+        f"deep{i + 1} = Conv<kernel_shape = [{k}, {k}], strides = [1, 1], "
+        f"pads = {[k // 2] * 4}>(deep{i}, weight{i})"
+        for i, k in enumerate(kernels)
+    )
+    model = onnx.parser.parse_model(f"""{_HEADER}
+        skip (float[1, 2, {side}, {side}] image) => (float[1, 4, {side}, {side}] joined)
+        <float[4] scales = {{1, 1, 2, 2}}> {{
+            deep0 = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [0, 0, 0, 0]>(image)
+            {convs}
+            enlarged = Resize<mode = "nearest">(deep3, , scales)
+            joined = Concat<axis = 1>(enlarged, image)
+        }}""")
+    for index, kernel in enumerate(kernels):
+        weight = attempt.rng.standard_normal((2, 2, kernel, kernel), np.float32) / kernel
+        model.graph.initializer.append(numpy_helper.from_array(weight, f"weight{index}"))
+    for node in model.graph.node:
+        node.name = node.output[0]
+    good, broken = attempt.folder / f"good{culprit}.onnx", attempt.folder / f"skip{culprit}.onnx"
+    onnx.save(model, good)
+    next(a for a in model.graph.node[1 + culprit].attribute if a.name == "pads").ints[:] = [0] * 4
+    onnx.save(model, broken)
+    return good, broken, side
+
+
+def _judge_padding(attempt: Attempt) -> str:
+    for culprit in attempt.rng.permutation(3)[:2]:
+        good, broken, side = _skip_files(attempt, int(culprit))
+        image = attempt.rng.standard_normal((1, 2, side, side), np.float32)
+        wanted = run_file(good, image)[0]
+        got = run_file(written_file(attempt, broken), image)[0]
+        expect_close(got, wanted, "The branches meet, and the output")
+    return "You repaired two networks with different faults, and both equal their originals."
+
+
+def _judge_pad_to_fit(attempt: Attempt) -> str:
+    model = onnx.parser.parse_model(f"""{_HEADER}
+        scales (float[1, 3, H, W] image) => (float[1, 6, h, w] joined)
+        <float[4] scales = {{1, 1, 2, 2}}> {{
+            fine = MaxPool<kernel_shape = [16, 16], strides = [16, 16], ceil_mode = 1>(image)
+            coarse = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(fine)
+            enlarged = Resize<mode = "nearest">(coarse, , scales)
+            joined = Concat<axis = 1>(enlarged, fine)
+        }}""")
+    onnx.save(model, path := attempt.folder / "scales.onnx")
+    sizes = [32 * attempt.rng.integers(2, 6, 2) + rest for rest in ((5, 27), (0, 16), (31, 0))]
+    for height, width in sizes:
+        image = attempt.rng.random((1, 3, height, width), np.float32)
+        padded = as_array(attempt.call(image.copy()))
+        change = f"{shape_text(image.shape)} became {shape_text(padded.shape)}"
+        if padded.ndim != 4 or padded.shape[:2] != (1, 3):
+            raise Wrong(f"{change}. Only the height and the width may change.")
+        if not np.array_equal(padded[..., :height, :width], image):
+            raise Wrong(f"{change}, and the picture is no longer whole in the top left corner.")
+        if max(padded.shape[2] - height, padded.shape[3] - width) >= 32:
+            raise Wrong(f"{change}. Fewer than 32 more rows or columns are always enough.")
+        run_file(path, padded)
+    return f"The branches meet for {', '.join(f'{h}x{w}' for h, w in sizes)}, once padded."
+
+
+def _judge_skip(attempt: Attempt) -> str:
+    model = built_module(attempt)
+    height, width = (2 * int(size) for size in attempt.rng.integers(5, 20, 2))
+    even = torch.rand(1, 3, height, width)
+    context = functional.interpolate(functional.avg_pool2d(even, 2), scale_factor=2)
+    expect_close(model(even), torch.cat([even, context], 1), "At an even size, PyTorch's output")
+    odd = [torch.rand(1, 3, height + 1, width), torch.rand(1, 3, height, width + 3)]
+    for image in odd:
+        at = f"At {shape_text(image.shape)}"
+        try:
+            output = model(image)
+        except RuntimeError as error:
+            raise Wrong(f"{at}, PyTorch stops: {error}") from error
+        expect_close(output[:, :3], image, f"{at}, the picture's own half of the output")
+    file = exported_module(attempt, model, torch.rand(1, 3, 8, 8), free=(2, 3))
+    for image in [even, *odd]:
+        what = f"Traced at 8x8 and run at {shape_text(image.shape)}, the file's output"
+        expect_close(run_file(file, image)[0], model(image), what)
+    return f"Traced at 8x8, the file is right at {height + 1}x{width} and {height}x{width + 3}."
+
+
+EXERCISES: tuple[Exercise, ...] = (
+    Exercise(
+        "output-size",
+        _judge_output_size,
+        (
+            "The padded row is before + size + after long. The first window uses `kernel` of it.",
+            "Each further window needs `stride` more cells. A part of a window doesn't count: //.",
+        ),
+        """
+        def output_size(size, kernel, stride, before, after):
+            return (before + size + after - kernel) // stride + 1
+        """,
+    ),
+    Exercise(
+        "restore-the-padding",
+        _judge_padding,
+        (
+            "Look first: print each node's op_type and attributes. The pool is meant to halve.",
+            "At stride 1, a Conv keeps the size if its padding adds up to kernel - 1.",
+            "Padding on one side fits, but shifts the map. Put kernel // 2 on all four sides.",
+        ),
+        """
+        def restore_the_padding(source, path):
+            file = onnx.load(source)
+            for node in file.graph.node:
+                if node.op_type == "Conv":
+                    settings = {attribute.name: attribute.ints for attribute in node.attribute}
+                    settings["pads"][:] = [settings["kernel_shape"][0] // 2] * 4
+            onnx.save(file, path)
+        """,
+    ),
+    Exercise(
+        "pad-to-fit",
+        _judge_pad_to_fit,
+        (
+            "Bring the height and the width, each on its own, up to a multiple of 32.",
+            "-size % 32 is what is missing, and is 0 if the size fits already.",
+            "np.pad takes one (before, after) pair for each of the four axes.",
+        ),
+        """
+        def pad_to_fit(image):
+            height, width = image.shape[2:]
+            return np.pad(image, [(0, 0), (0, 0), (0, -height % 32), (0, -width % 32)])
+        """,
+    ),
+    Exercise(
+        "mend-the-skip",
+        _judge_skip,
+        (
+            "13 halves to 6, and 6 doubles to 12. The factor of 2 is right only for even sizes.",
+            "interpolate takes size= in place of scale_factor=. Read the size from the image.",
+        ),
+        """
+        class Context(torch.nn.Module):
+            def forward(self, image):
+                coarse = functional.avg_pool2d(image, 2)
+                enlarged = functional.interpolate(coarse, size=image.shape[2:])
+                return torch.cat([image, enlarged], dim=1)
+        """,
+    ),
+)

@@ -1,3 +1,188 @@
-from kit.course.exercise import Exercise
+"""The exercises of "Finding the dummy input". The lesson shows the models that they use."""
 
-EXERCISES: tuple[Exercise, ...] = ()
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kit.core.errors import first_line
+from kit.core.specs import shape_text
+from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong, is_blank
+from kit.course.judging import as_array, built_module, expect_close, exported_module, run_file
+
+
+class Tracker(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.look = nn.Conv2d(channels, 4, 3)
+
+    def forward(self, clip: dict[str, Any]) -> Tensor:
+        before, after = clip["frames"]
+        motion = self.look((after - before).unsqueeze(0))
+        return motion.mean((2, 3)) / clip["seconds"]
+
+
+class Tagger(nn.Module):
+    def __init__(self, vocabulary: int, traits: int) -> None:
+        super().__init__()
+        self.words = nn.Embedding(vocabulary, 24)
+        self.speaker = nn.Linear(traits, 24)
+        self.tags = nn.Linear(24, 9)
+
+    def forward(self, tokens: Tensor, speaker: Tensor) -> Tensor:
+        return self.tags(self.words(tokens) + self.speaker(speaker)[:, None])
+
+
+class Stereo(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.match = nn.Conv2d(6, 2, 3)
+
+    def forward(self, pairs: list[dict[str, Tensor]]) -> list[dict[str, Tensor]]:
+        both = torch.stack([torch.cat([pair["left"], pair["right"]]) for pair in pairs])
+        return [{"trust": maps[0].sigmoid(), "depth": maps[1].exp()} for maps in self.match(both)]
+
+
+def _output_of(model: nn.Module, what: str, *arguments: Any) -> Any:
+    try:
+        return model(*arguments)
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise Wrong(f"{what} raised {type(error).__name__}: {first_line(error)}") from error
+
+
+def _judge_clip(attempt: Attempt) -> str:
+    counts = attempt.rng.permutation(np.arange(1, 9))[:2].tolist()
+    for channels in counts:
+        what = f"Given your clip, Tracker({channels})"
+        output = _output_of(Tracker(channels), what, attempt.call(channels))
+        if output.shape != (1, 4):
+            raise Wrong(f"{what} gives {shape_text(output.shape)}, and should give 1x4.")
+        if not output.isfinite().all():
+            raise Wrong(f"{what} gives {output.tolist()}. It divides by the seconds.")
+    return f"Trackers for {counts[0]} and for {counts[1]} channels both run on your clip."
+
+
+def _judge_tagger(attempt: Attempt) -> str:
+    for vocabulary in (int(attempt.rng.integers(600, 900)), 2):
+        traits = int(attempt.rng.integers(7, 24))
+        tagger = Tagger(vocabulary, traits).eval()
+        answer = attempt.call(tagger)
+        answer = getattr(answer, "args", answer)
+        if not isinstance(answer, tuple | list) or len(answer) != 2:
+            raise Wrong("Return two tensors: the tokens, and the speaker.")
+        what = f"Given your dummy, Tagger({vocabulary}, {traits})"
+        output = _output_of(tagger, what, *answer)
+        tokens, speaker = answer
+        if tokens.ndim != 2 or speaker.shape != (len(tokens), traits) or not output.numel():
+            raise Wrong(
+                f"Tokens of {shape_text(tokens.shape)} and a speaker of {shape_text(speaker.shape)}"
+                f" run only by broadcasting. Give batch x length, and batch x {traits}."
+            )
+    return "Your dummy fits two taggers, with different vocabularies and speakers."
+
+
+def _judge_wrapper(attempt: Attempt) -> str:
+    stereo = Stereo().eval()
+    flat = built_module(attempt, stereo)
+    side = int(attempt.rng.integers(8, 20))
+    left, right, *dummies = torch.rand(4, 3, side, side)
+    returned = _output_of(flat, "Given two pictures, your wrapper", left, right)
+    if is_blank(returned):
+        raise NotStarted
+    two = isinstance(returned, tuple | list) and len(returned) == 2
+    if not two or not all(isinstance(value, Tensor) for value in returned):
+        raise Wrong(
+            f"Return two tensors, depth and trust, in place of a {type(returned).__name__}."
+        )
+    outputs = run_file(exported_module(attempt, flat, *dummies), left, right)
+    (wanted,) = stereo([{"left": left, "right": right}])
+    expect_close(outputs[0], wanted["depth"], "The file's first output, the depth,")
+    expect_close(outputs[1], wanted["trust"], "The file's second output, the trust,")
+    return "Your wrapper exports, and the file matches a new model on a new pair of pictures."
+
+
+def _judge_photo(attempt: Attempt) -> str:
+    height, width = (int(size) for size in attempt.rng.integers((8, 20), (20, 40)))
+    photo = attempt.rng.integers(256, size=(height, width, 3), dtype=np.uint8)
+    wanted = photo[..., ::-1].transpose(2, 0, 1).astype(np.float32)
+    image = as_array(attempt.call(photo.copy()))
+    model = nn.Conv2d(3, 4, 3).eval()
+    file = exported_module(attempt, model, torch.rand(wanted.shape))
+    try:
+        expect_close(run_file(file, image)[0], model(torch.tensor(wanted)), "The file's output")
+    except Wrong as wrong:
+        if image.shape != wanted.shape or image.dtype != wanted.dtype:
+            raise
+        if image.max() < 10:
+            cause = f"Your largest pixel is {image.max():.2g}, and in training it was 255."
+        elif np.allclose(image[::-1], wanted):
+            cause = "Red and blue have changed places."
+        else:
+            cause = "The pixels are not the ones that training would have made of this photo."
+        raise Wrong(f"{wrong} {cause}") from wrong
+    return f"On a new {height}x{width} photo, the file gives what the training code would."
+
+
+EXERCISES: tuple[Exercise, ...] = (
+    Exercise(
+        "find-the-structure",
+        _judge_clip,
+        (
+            'clip["frames"] means a dict. Look for every key that forward reads.',
+            "`before, after =` unpacks exactly two things.",
+            "unsqueeze(0) adds the batch axis, so a frame is channels x height x width.",
+        ),
+        """
+        def make_clip(channels):
+            frames = [torch.rand(channels, 32, 32), torch.rand(channels, 32, 32)]
+            return {"frames": frames, "seconds": torch.tensor(0.04)}
+        """,
+    ),
+    Exercise(
+        "types-and-sizes",
+        _judge_tagger,
+        (
+            "An Embedding looks rows up, so it takes integers below its num_embeddings.",
+            "A Linear takes floats whose last size is its in_features. Both need the same batch.",
+            "torch.randint(limit, (2, 7)) makes 2 sentences of 7 tokens.",
+        ),
+        """
+        def dummy_for(tagger):
+            tokens = torch.randint(tagger.words.num_embeddings, (2, 7))
+            speaker = torch.rand(2, tagger.speaker.in_features)
+            return tokens, speaker
+        """,
+    ),
+    Exercise(
+        "wrap-the-model",
+        _judge_wrapper,
+        (
+            "Stereo wants a list with one dict in it, and returns a list with one dict in it.",
+            "Take the outputs by their keys. The dict's own order is trust, then depth.",
+        ),
+        """
+        class FlatStereo(nn.Module):
+            def __init__(self, stereo):
+                super().__init__()
+                self.stereo = stereo
+
+            def forward(self, left, right):
+                (found,) = self.stereo([{"left": left, "right": right}])
+                return found["depth"], found["trust"]
+        """,
+    ),
+    Exercise(
+        "prepare-the-photo",
+        _judge_photo,
+        (
+            "Compare the two step by step: colour order, axis order, type and range.",
+            "photo[..., ::-1] turns RGB into BGR. The training code never divides by 255.",
+            "Move the channels with transpose(2, 0, 1). A reshape would scramble the pixels.",
+        ),
+        """
+        def prepare(photo):
+            return photo[..., ::-1].transpose(2, 0, 1).astype("float32")
+        """,
+    ),
+)

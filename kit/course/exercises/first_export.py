@@ -1,3 +1,163 @@
-from kit.course.exercise import Exercise
+"""The exercises of "Your first export"."""
 
-EXERCISES: tuple[Exercise, ...] = ()
+import copy
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import nn
+
+from kit.core.specs import shape_text
+from kit.course.exercise import Attempt, Exercise, Wrong
+from kit.course.judging import (
+    built_module,
+    expect_close,
+    exported_module,
+    run_file,
+    written_file,
+)
+from kit.runtimes.onnx_runtime import OrtRunner
+
+
+def _sensor_model(channels: int) -> nn.Module:
+    """In train mode, with running statistics that are unlike those of any one batch."""
+    norm = nn.BatchNorm1d(8)
+    norm.running_mean, norm.running_var = torch.randn(8), torch.rand(8) + 0.5
+    head = [nn.Dropout(0.5), nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(8, 4)]
+    return nn.Sequential(nn.Conv1d(channels, 8, 3), norm, nn.Tanh(), *head)
+
+
+def _judge_export(attempt: Attempt) -> str:
+    channels, length = (int(size) for size in attempt.rng.integers((2, 20), (9, 60)))
+    model = _sensor_model(channels)
+    trained = copy.deepcopy(model).eval()
+    file = written_file(attempt, model, torch.randn(1, channels, length))
+    signal = torch.randn(1, channels, length)
+    wanted = trained(signal)
+    try:
+        expect_close(run_file(file, signal)[0], wanted, "The file's output")
+        # ONNX Runtime's optimiser removes even a Dropout that is switched on.
+        (as_written,) = OrtRunner(file, optimise=False).run([signal.numpy()])
+        expect_close(as_written, wanted, "Run node by node, the file's output")
+    except Wrong as wrong:
+        if model.training:
+            raise Wrong(f"{wrong} The model was still in train mode.") from wrong
+        raise
+    return f"Your file matches a new model, on a new signal of {shape_text(signal.shape)}."
+
+
+def _judge_free_length(attempt: Attempt) -> str:
+    model = _sensor_model(6).eval()
+    file = written_file(attempt, model)
+    batch, length = (int(size) for size in attempt.rng.integers((3, 101), (9, 400)))
+    shapes = [(batch, 6, length), (1, 6, length + 7)]
+    for shape in shapes:
+        signal = torch.randn(shape)
+        expect_close(
+            run_file(file, signal)[0], model(signal), f"At {shape_text(shape)}, the output"
+        )
+    return f"One file matches the model at {' and at '.join(map(shape_text, shapes))}."
+
+
+def _judge_limiter(attempt: Attempt) -> str:
+    model = built_module(attempt)
+    sounds = {}
+    for kind, low, high in (("quiet", 0.2, 0.8), ("loud", 2, 4), ("very loud", 6, 9)):
+        sound = torch.randn(1, 16)
+        sounds[kind] = sound / sound.abs().max() * attempt.rng.uniform(low, high)
+    wanted = {kind: sound / sound.abs().max().clamp(min=1) for kind, sound in sounds.items()}
+    for kind, sound in sounds.items():
+        expect_close(model(sound.clone()), wanted[kind], f"On a {kind} sound, PyTorch's output")
+    file = exported_module(attempt, model, sounds["loud"].clone())
+    for kind, sound in sounds.items():
+        what = f"Traced on a loud sound and run on a {kind} one, the file's output"
+        expect_close(run_file(file, sound)[0], wanted[kind], what)
+    return "Exported on a loud sound, the file is right on quiet and on very loud ones too."
+
+
+def _pairs(rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray, bool, str]]:
+    """What the file gave, what the model gave, whether that is fine, and why."""
+    for scale in (1.0, rng.uniform(1e-7, 1e-6), rng.uniform(300, 900)):
+        wanted = (rng.normal(size=(4, 250)) * scale).astype(np.float32)
+        near = f"Outputs of about {scale:.2g}"
+        rounded = (wanted * (1 + rng.uniform(-1e-6, 1e-6, wanted.shape))).astype(np.float32)
+        yield rounded, wanted, True, f"{near} differ by a millionth of their size"
+        faulty = wanted.copy()
+        faulty[1, rng.integers(250)] += 0.1 * scale
+        yield faulty, wanted, False, f"{near} have one value in 1,000 off by {0.1 * scale:.2g}"
+        wanted[0, 0], rounded[0, 0] = 0, 1e-7 * scale
+        yield rounded, wanted, True, f"{near} have a {1e-7 * scale:.1g} in place of a 0"
+    row = rng.normal(size=(1, 10)).astype(np.float32)
+    yield row * np.nan, row, False, "The file gives NaN"
+    yield row.repeat(4, axis=0), row, False, "The file gives 4x10 where the model gives 1x10"
+
+
+def _judge_close_enough(attempt: Attempt) -> str:
+    tried = 0
+    for got, wanted, fine, why in _pairs(attempt.rng):
+        if bool(attempt.call(got.copy(), wanted.copy())) != fine:
+            truth = "rounding" if fine else "a fault"
+            raise Wrong(f"{why}. That is {truth}, and your function returned {not fine}.")
+        tried += 1
+    return f"Your function told rounding from faults in {tried} pairs, tiny and large."
+
+
+EXERCISES: tuple[Exercise, ...] = (
+    Exercise(
+        "export-by-hand",
+        _judge_export,
+        (
+            "The model comes straight from training. Which mode is it in?",
+            "Call model.eval(), then torch.onnx.export. It takes the dummy in a tuple: (dummy,).",
+        ),
+        """
+        def export_model(model, dummy, path):
+            model.eval()
+            torch.onnx.export(model, (dummy,), verbose=False).save(path)
+        """,
+    ),
+    Exercise(
+        "free-the-length",
+        _judge_free_length,
+        (
+            "Axes count from 0: the batch is axis 0, the sensors 1, and the length 2.",
+            "dynamic_shapes has one dict for each input, from axis to name. Give the dummy a "
+            "size of 2 or more on each of those axes.",
+        ),
+        """
+        def export_for_any_length(model, path):
+            dummy = torch.rand(2, 6, 100)
+            axes = {0: "batch", 2: "length"}
+            torch.onnx.export(model, (dummy,), dynamic_shapes=(axes,), verbose=False).save(path)
+        """,
+    ),
+    Exercise(
+        "mend-the-limiter",
+        _judge_limiter,
+        (
+            "A trace keeps the side of the `if` that the dummy took, so this file always divides.",
+            "Keep peak a tensor. float(peak), peak.item() and Python's max() all leave the graph.",
+            "Use torch.where(condition, one, other), or divide by a peak that is never below 1.",
+        ),
+        """
+        class Limiter(nn.Module):
+            def forward(self, sound):
+                peak = sound.abs().max()
+                return torch.where(peak > 1, sound / peak, sound)
+        """,
+    ),
+    Exercise(
+        "close-enough",
+        _judge_close_enough,
+        (
+            "The error that you allow has to grow and shrink with the values in `wanted`.",
+            "A value of 0 has no size of its own. Allow it a share of the output's mean size.",
+            "np.allclose takes rtol and atol. It also broadcasts, so compare the shapes first.",
+        ),
+        """
+        def close_enough(got, wanted):
+            floor = 1e-4 * np.abs(wanted).mean()
+            return got.shape == wanted.shape and np.allclose(got, wanted, rtol=1e-3, atol=floor)
+        """,
+    ),
+)
