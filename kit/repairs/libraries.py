@@ -10,6 +10,7 @@ from onnx import ModelProto, helper
 from kit.core.errors import KitError, first_line
 from kit.core.quiet import captured
 from kit.graph.onnx_file import SINGLE_FILE_LIMIT, OnnxFile
+from kit.graph.stored_shapes import store_shapes
 from kit.graph.walk import all_nodes, fed_inputs, opsets_of
 from kit.render.blocks import count
 
@@ -53,6 +54,7 @@ def simplify(file: OnnxFile) -> list[str]:
 
     if file.size >= SINGLE_FILE_LIMIT:
         raise KitError(f"{file.path.name} is over 2 GB, too large to simplify. Leave that out.")
+    store_shapes(file)  # the optimizer loses them at a computed Pad, and folds nothing after it
     model = _as_ir(file.with_weights())
     try:
         with captured(io.StringIO()):

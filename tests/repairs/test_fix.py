@@ -62,6 +62,18 @@ def test_simplify_folds_constants(tmp_path):
     assert [node.op_type for node in onnx.load(result.path).graph.node] == ["Add"]
 
 
+def test_simplify_folds_the_sizes_after_a_computed_pad(tmp_path):
+    text = """(float[1,4] x) => (float[1,6] y) {
+        ones = ConstantOfShape<value = int64[1] {1}>(four) pads = Div(ones, odd)
+        wide = Pad(x, pads) size = Shape(wide) n = Gather(size, one)
+        grid = Range(zero, n, one) real = Cast<to = 1>(grid) y = Add(wide, real) }"""
+    numbers = {"four": [4], "odd": [2, 1, 2, 1], "zero": 0, "one": 1}
+    path = save(tmp_path, text, **{name: np.array(value) for name, value in numbers.items()})
+    result = fix(path, simplify=True)
+    assert result.proof == "original"
+    assert not {"Shape", "Range"} & {node.op_type for node in onnx.load(result.path).graph.node}
+
+
 @pytest.mark.parametrize(
     ("batch", "inputs", "shape"),
     [
