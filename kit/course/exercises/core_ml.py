@@ -1,3 +1,134 @@
-from kit.course.exercise import Exercise
+"""Exercises of "Slices, opsets and Core ML"."""
 
-EXERCISES: tuple[Exercise, ...] = ()
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from kit.core.errors import first_line
+from kit.core.quiet import captured
+from kit.core.specs import shape_text
+from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong, is_blank
+from kit.course.judging import expect_close, run_file
+from kit.course.small_graphs import graph_from_text, saved
+
+_INPUTS = ("starts", "ends", "axes", "steps")
+
+
+def _sliced(attempt: Attempt, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
+    """What ONNX Runtime's Slice makes of `x`."""
+    text = "cut (float[] x) => (float[] y) { y = Slice(x, starts, ends, axes, steps) }"
+    model = graph_from_text(text, **{key: np.array(inputs[key], np.int64) for key in _INPUTS})
+    return run_file(saved(model, attempt.folder / "slice.onnx"), x)[0]
+
+
+def _judge_write_a_slice(attempt: Attempt) -> str:
+    inputs = attempt.answer
+    if not isinstance(inputs, Mapping) or set(inputs) != set(_INPUTS):
+        raise Wrong(f"The answer should be a dictionary with the keys {', '.join(_INPUTS)}.")
+    if any(map(is_blank, inputs.values())):
+        raise NotStarted
+    for key in _INPUTS:
+        if np.ndim(inputs[key]) != 1 or np.asarray(inputs[key]).dtype.kind != "i":
+            raise Wrong(f"{key} should be a list of int64 numbers, and is {inputs[key]!r:.60}.")
+    if len({len(inputs[key]) for key in _INPUTS}) > 1:
+        lengths = ", ".join(f"{key} has {len(inputs[key])}" for key in _INPUTS)
+        raise Wrong(f"Each list needs one number for each axis that is cut, but {lengths}.")
+    for channels, width in ((3, 8), (5, 11), (8, 2000)):
+        more = attempt.rng.integers(0, 3, 3)
+        shape = (2, channels + more[0], 3 + more[1], width + 2 * more[2])
+        x = attempt.rng.random(shape, np.float32)
+        what = f"For an input of {shape_text(x.shape)}, the slice"
+        expect_close(_sliced(attempt, x, inputs), x[:, -2:, :, 1::2], what)
+    return "ONNX Runtime cuts just what Python cuts, at 3 new sizes."
+
+
+def _judge_every_axis(attempt: Attempt) -> str:
+    rng = attempt.rng
+    for rank, axes in ((5, [4]), (4, [1, 2]), (4, [3, 1]), (3, [-1]), (5, [-2, 0])):
+        x = rng.random(rng.integers(6, 10, rank), np.float32)
+        starts, ends, steps = (
+            rng.integers(*span, len(axes)).tolist() for span in ((1, 3), (5, 7), (2, 4))
+        )
+        wanted = _sliced(attempt, x, dict(zip(_INPUTS, (starts, ends, axes, steps), strict=True)))
+        case = f"For {shape_text(x.shape)}, with {starts=}, {ends=}, {axes=} and {steps=}"
+        lists = attempt.call(x.shape, starts, ends, axes, steps)
+        if not isinstance(lists, tuple | list | np.ndarray) or len(lists) != 3:
+            raise Wrong("The answer should return three lists: begin, end and strides.")
+        for name, values in zip(("begin", "end", "strides"), lists, strict=True):
+            if len(values) != rank:
+                raise Wrong(f"{case}, len({name}) is {len(values)}, and the rank is {rank}.")
+        expect_close(x[tuple(map(slice, *lists))], wanted, f"{case}, the result")
+    return "It cuts what ONNX Runtime cuts, in 5 new slices."
+
+
+def _judge_no_steps(attempt: Attempt) -> str:
+    for trial in range(2):
+        height, width = (2 * attempt.rng.permutation(np.arange(3, 12))[:2]).tolist()
+        dummy, x = torch.randn(2, 1 + trial, 3 + trial, height, width)
+        wanted = torch.cat([x[..., r::2, c::2] for c in (0, 1) for r in (0, 1)], dim=1)
+        model, path = attempt.call().eval(), attempt.folder / f"focus{trial}.onnx"
+        expect_close(model(x), wanted, f"For an input of {shape_text(x.shape)}, the result")
+        try:
+            with captured(io.StringIO()):  # when it fails, it prints its whole graph
+                torch.onnx.export(model, (dummy,), path, opset_version=9, dynamo=False)
+        except RuntimeError as error:
+            reason = first_line(error).split(" [Caused by")[0].strip()
+            raise Wrong(
+                f"The numbers are right, but it won't export at opset 9: {reason}"
+            ) from error
+        expect_close(run_file(path, x)[0], wanted, "The exported file's result")
+    return "It exports at opset 9, and the file gives Focus's numbers at 2 new sizes."
+
+
+EXERCISES = (
+    Exercise(
+        "write-a-slice",
+        _judge_write_a_slice,
+        (
+            "Two axes are cut, so each list holds two numbers. Begin with axes.",
+            "A negative start counts from the end, as in Python.",
+            'An end of -1 leaves out the last item. For "to the end", give a number larger than '
+            "any size, such as 2**63 - 1.",
+        ),
+        """
+        END = 2**63 - 1
+        my_slice = {"starts": [-2, 1], "ends": [END, END], "axes": [1, 3], "steps": [1, 2]}
+        """,
+    ),
+    Exercise(
+        "every-axis",
+        _judge_every_axis,
+        (
+            "Begin with three lists that cut nothing: zeros, the shape, and ones.",
+            "Then overwrite the entry of each axis that is cut. As an index into a list, a "
+            "negative axis already means the right thing.",
+        ),
+        """
+        def for_every_axis(shape, starts, ends, axes, steps):
+            begin, end, strides = [0] * len(shape), list(shape), [1] * len(shape)
+            for place, axis in enumerate(axes):
+                begin[axis], end[axis], strides[axis] = starts[place], ends[place], steps[place]
+            return begin, end, strides
+        """,
+    ),
+    Exercise(
+        "no-steps",
+        _judge_no_steps,
+        (
+            "Slices without a step, such as x[..., 1:, :], are fine. Which layers have a stride?",
+            "A pool with a window of 1 and a stride of 2 keeps every second row and column.",
+            "nn.functional.max_pool2d(x[..., row:, column:], 1, stride=2) is one of the four "
+            "parts. Keep them in the same order.",
+        ),
+        """
+        class Focus(nn.Module):
+            def forward(self, x):
+                parts = [x, x[..., 1:, :], x[..., :, 1:], x[..., 1:, 1:]]
+                halves = [nn.functional.max_pool2d(part, 1, stride=2) for part in parts]
+                return torch.cat(halves, dim=1)
+        """,
+    ),
+)

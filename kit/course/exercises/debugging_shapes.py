@@ -1,3 +1,182 @@
-from kit.course.exercise import Exercise
+"""Exercises of "Debugging shapes"."""
 
-EXERCISES: tuple[Exercise, ...] = ()
+import copy
+import io
+import math
+from collections import OrderedDict
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kit.core.errors import first_line
+from kit.core.quiet import captured
+from kit.core.specs import shape_text
+from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong, is_blank
+from kit.course.judging import expect_close, run_file
+
+
+def _judge_largest_layer(attempt: Attempt) -> str:
+    # Early layers have many pixels and late ones many channels, so either may be largest.
+    for strides in ((1, 2, 2), (2, 1, 2), (2, 2, 1)):
+        wide, middle, narrow = (int(attempt.rng.integers(n, 2 * n)) for n in (16, 8, 4))
+        widths = [3, narrow, middle, wide]
+        layers: list[nn.Module] = [
+            nn.Conv2d(widths[i], widths[i + 1], 3, strides[i], 1) for i in range(3)
+        ]
+        layers += [nn.Conv2d(wide, 64, 3, 8, 1)]
+        names = [f"conv{number}" for number in attempt.rng.permutation(len(layers))]
+        model = nn.Sequential(OrderedDict(zip(names, layers, strict=True))).eval()
+        image = torch.rand(1, 3, 32, 32)
+        results = {name: model[: i + 1](image) for i, name in enumerate(names)}
+
+        named = attempt.call(model, image)
+        if not isinstance(named, str) or named not in results:
+            raise Wrong(f"The answer gave {named!r:.60}. The layers are {', '.join(names)}.")
+        given, largest = results[named], max(results.values(), key=Tensor.numel)
+        if given.numel() < largest.numel():
+            raise Wrong(
+                f"The result of {named} is {shape_text(given.shape)}, or {given.numel():,} "
+                f"numbers. Another layer gives {shape_text(largest.shape)}, or {largest.numel():,}."
+            )
+        if left := sum(len(module._forward_hooks) for module in model.modules()):
+            raise Wrong(f"{named} is right, but {left} hooks are still on the model. Remove them.")
+    return "Right for 3 new networks, and no hook was left behind."
+
+
+class _Hourglass(nn.Module):
+    """It needs a multiple of its pools' product, yet each pixel's result depends on that alone."""
+
+    def __init__(self, pools: list[int], border: int = 0) -> None:
+        super().__init__()
+        self.stem = nn.Conv2d(3, 2, border + 1)
+        self.down = nn.Sequential(*(nn.MaxPool2d(pool) for pool in pools))
+        self.up = nn.Sequential(*(nn.Upsample(scale_factor=pool) for pool in reversed(pools)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        skip = self.stem(x)
+        return torch.cat([skip, self.up(self.down(skip))], dim=1)[:, :2]
+
+
+def _judge_next_size(attempt: Attempt) -> str:
+    for pools, border, spare in (([2, 2, 2], 0, 3), ([2, 3], 0, 0), ([2, 2, 2, 2], 2, 9)):
+        step = math.prod(pools)
+        wanted = step * int(attempt.rng.integers(3, 9)) + border
+        side, model = wanted - spare, _Hourglass(pools, border).eval()
+        given = attempt.call(copy.deepcopy(model), side)
+        if not isinstance(given, Integral) or not side <= int(given) <= 1024:
+            raise Wrong(f"The answer should be a size from {side} up, and is {given!r:.60}.")
+        try:
+            model(torch.rand(1, 3, int(given), int(given)))
+        except RuntimeError as error:
+            raise Wrong(
+                f"From {side}, the answer gave {given}, where this model fails: {first_line(error)}"
+            ) from error
+        if given != wanted:
+            raise Wrong(f"From {side}, the answer gave {given}. That works, but so does {wanted}.")
+    return "Right for 3 new networks, each with a rule of its own."
+
+
+def _judge_pad_and_crop(attempt: Attempt) -> str:
+    inner = _Hourglass([2, 2, 2]).eval()
+    wrapped = attempt.call(inner).eval()
+    # Every remainder is tried on each axis, and 0 on both at once.
+    spares = [(3, 5), (0, 0), (1, 0), (0, 7), (2, 6), (4, 1), (5, 2), (6, 4), (7, 3)]
+    sizes = (8 * attempt.rng.integers(2, 7, (len(spares), 2)) + spares).tolist()
+    images = [torch.rand(1, 3, *size) for size in sizes]
+    for image in images:
+        at = f"At {shape_text(image.shape)}"
+        try:
+            result = wrapped(image)
+        except RuntimeError as error:
+            raise Wrong(f"{at}, the model still fails: {first_line(error)}") from error
+        if is_blank(result):
+            raise NotStarted
+        expect_close(result, inner.stem(image), f"{at}, the result")
+
+    path = attempt.folder / "padded.onnx"
+
+    def try_the_file(**options: Any) -> None:
+        with captured(io.StringIO()):
+            torch.onnx.export(wrapped, (images[0],), path, **options)
+        for image in images:
+            what = f"It works in PyTorch. At {shape_text(image.shape)}, the exported file's result"
+            expect_close(run_file(path, image)[0], inner.stem(image), what)
+
+    free = {2: "height", 3: "width"}
+    try:
+        try_the_file(dynamo=False, input_names=["x"], dynamic_axes={"x": free})
+    except (Wrong, RuntimeError):  # tracing is quicker, but freezes sizes that math.ceil has seen
+        try_the_file(dynamic_shapes=(free,))
+    return f"Each pixel is in its place at {len(images)} new sizes, in PyTorch and once exported."
+
+
+EXERCISES = (
+    Exercise(
+        "largest-layer",
+        _judge_largest_layer,
+        (
+            "Start from print_shapes. In place of printing, store a number under the layer's name.",
+            "out.numel() counts a tensor's numbers. max(sizes, key=sizes.get) gives the key of a "
+            "dictionary's largest value.",
+        ),
+        """
+        def largest_layer(model, x):
+            sizes = {}
+            hooks = [
+                module.register_forward_hook(
+                    lambda _, args, out, name=name: sizes.update({name: out.numel()})
+                )
+                for name, module in model.named_modules()
+                if not list(module.children())
+            ]
+            try:
+                model(x)
+            finally:
+                for hook in hooks:
+                    hook.remove()
+            return max(sizes, key=sizes.get)
+        """,
+    ),
+    Exercise(
+        "next-size",
+        _judge_next_size,
+        (
+            "Don't work out the rule. Try side, then side + 1, and so on, until the model runs.",
+            'A size that fails raises RuntimeError. With model.to("meta") and an input made with '
+            'device="meta", each try costs no arithmetic.',
+        ),
+        """
+        def next_size(model, side):
+            ghost = copy.deepcopy(model).to("meta")
+            for size in range(side, side + 256):
+                try:
+                    ghost(torch.empty(1, 3, size, size, device="meta"))
+                except RuntimeError:
+                    continue
+                return size
+            raise ValueError("no size nearby works")
+        """,
+    ),
+    Exercise(
+        "pad-and-crop",
+        _judge_pad_and_crop,
+        (
+            "-height % 8 is the number of rows that are missing. It is 0 for a multiple of 8.",
+            "nn.functional.pad takes the last axis first: (left, right, top, bottom).",
+            "If you pad only on the right and at the bottom, the crop is [..., :height, :width].",
+        ),
+        """
+        class Padded(nn.Module):
+            def __init__(self, model):
+                super().__init__()
+                self.model = model
+
+            def forward(self, x):
+                height, width = x.shape[2:]
+                padded = nn.functional.pad(x, (0, -width % 8, 0, -height % 8))
+                return self.model(padded)[..., :height, :width]
+        """,
+    ),
+)

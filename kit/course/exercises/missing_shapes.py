@@ -1,3 +1,149 @@
-from kit.course.exercise import Exercise
+"""Exercises of "Missing shapes, and on to TFLite"."""
 
-EXERCISES: tuple[Exercise, ...] = ()
+from collections.abc import Iterable
+
+import numpy as np
+import onnx
+
+from kit.core.specs import shape_text
+from kit.course.exercise import Attempt, Exercise, Wrong
+from kit.course.judging import as_array, expect_close, run_file, written_file
+from kit.course.small_graphs import graph_from_text, saved
+from kit.graph.onnx_file import Port
+from kit.runtimes.onnx_runtime import OrtRunner
+
+
+def _judge_find_the_gaps(attempt: Attempt) -> str:
+    rng = attempt.rng
+    for trial in range(3):
+        names = [f"value_{number}" for number in rng.permutation(90)[:9] + 10]
+        nodes = "\n".join(
+            f"{b} = Tanh({a})" for a, b in zip(["x", *names], [*names, "y"], strict=True)
+        )
+        model = graph_from_text(f"net (float[1, 8] x) => (float[1, 8] y) {{ {nodes} }}")
+        shuffled = rng.permutation(names).tolist()
+        shaped, typed, bare = shuffled[: 3 + trial], shuffled[3 + trial : 7], shuffled[7:]
+        model.graph.value_info.extend(
+            onnx.helper.make_tensor_value_info(
+                name, onnx.TensorProto.FLOAT, [1, 8] if name in shaped else None
+            )
+            for name in shaped + typed
+        )
+        answer = attempt.call(saved(model, attempt.folder / f"given{trial}.onnx"))
+        if isinstance(answer, str) or not isinstance(answer, Iterable):
+            raise Wrong(f"The answer should be a list of names, and is {answer!r:.60}.")
+        given = {str(name) for name in answer}
+        count = f"The answer lists {len(given)} values, and {len(typed + bare)} have no shape."
+        if extra := sorted(given - {*typed, *bare}):
+            places = dict.fromkeys(shaped, "value_info") | {"x": "input", "y": "output"}
+            if place := places.get(extra[0]):
+                raise Wrong(f"{count} The shape of {extra[0]} is in graph.{place}.")
+            raise Wrong(f"{count} No value is called {extra[0]!r:.60}.")
+        if missed := sorted(set(bare) - given):
+            raise Wrong(f"{count} It misses {missed[0]}, which has no note at all.")
+        if missed := sorted(set(typed) - given):
+            raise Wrong(f"{count} It misses {missed[0]}, whose note has a type and no shape.")
+    return "It found every gap in 3 new files."
+
+
+def _judge_pin_and_store(attempt: Attempt) -> str:
+    rng = attempt.rng
+    for trial, batch in enumerate(rng.permutation(np.arange(2, 7))[:2].tolist()):
+        side, channels = rng.integers(4, 9, 2).tolist()
+        text = f"""
+        net (float[batch, 3, {side}, {side}] image) => (float[batch, cells, {channels}] y) {{
+            features = Conv(image, weight)
+            kept = Shape<end = 2>(features)
+            target = Concat<axis = 0>(kept, rest)
+            flat = Reshape(features, target)
+            y = Transpose<perm = [0, 2, 1]>(flat)
+        }}"""
+        weight = rng.normal(size=(channels, 3, 3, 3))
+        model = graph_from_text(text, weight=weight, rest=np.array([-1]))
+        path = saved(model, attempt.folder / f"given{trial}.onnx")
+        image = rng.normal(size=(batch, 3, side, side)).astype(np.float32)
+        (wanted,) = run_file(path, image)
+
+        file = written_file(attempt, path, batch)
+        expect_close(run_file(file, image)[0], wanted, "The new file's output")
+        graph = file.model.graph
+        made = [name for node in graph.node if node.op_type != "Constant" for name in node.output]
+        runner = OrtRunner(file, optimise=False, taps=made)
+        values = {file.inputs[0].name: image} | runner.run_by_name([image])
+        stored = {
+            v.name: Port.of(v).shape for v in (*graph.value_info, *graph.input, *graph.output)
+        }
+        for name in (file.inputs[0].name, *made):
+            shape, real = stored.get(name), values[name].shape
+            if shape is None or tuple(shape) != real:
+                said = "no shape" if shape is None else shape_text(shape)
+                raise Wrong(
+                    f"At batch {batch}, {name} is {shape_text(real)}, and the file stores {said}."
+                )
+    return "In 2 new files, each stored shape is the one seen in a run, and no output changed."
+
+
+def _judge_channels_last(attempt: Attempt) -> str:
+    rng = attempt.rng
+    height, width = (2 * rng.permutation(np.arange(4, 12))[:2]).tolist()
+    text = "net (float[1, 3, h, w] x) => (float[1, 5, a, b] y) { y = Conv(x, weight) }"
+    model = graph_from_text(text, weight=rng.normal(size=(5, 3, 3, 3)))
+    path = saved(model, attempt.folder / "original.onnx")
+    image = rng.random((1, 3, height, width), np.float32)
+    (wanted,) = run_file(path, image)
+
+    def run(nhwc: np.ndarray) -> np.ndarray:
+        expect_close(nhwc, image.transpose(0, 2, 3, 1), "The array that run was given")
+        return run_file(path, as_array(nhwc).transpose(0, 3, 1, 2))[0].transpose(0, 2, 3, 1)
+
+    expect_close(attempt.call(run, image), wanted, "The array that the answer returned")
+    return f"On a new {height}x{width} picture, it gives just what the ONNX file gives."
+
+
+EXERCISES = (
+    Exercise(
+        "find-the-gaps",
+        _judge_find_the_gaps,
+        (
+            "The values are the names in each node.output. Their shapes may be in "
+            "graph.value_info or, for the last ones, in graph.output.",
+            'A note may hold only a type. Ask note.type.tensor_type.HasField("shape").',
+        ),
+        """
+        def without_shape(path):
+            graph = onnx.load(path).graph
+            notes = [*graph.value_info, *graph.output]
+            known = {note.name for note in notes if note.type.tensor_type.HasField("shape")}
+            return [name for node in graph.node for name in node.output if name not in known]
+        """,
+    ),
+    Exercise(
+        "pin-and-store",
+        _judge_pin_and_store,
+        (
+            "Inference starts from the input, so pin the batch there first.",
+            "The batch is model.graph.input[0].type.tensor_type.shape.dim[0]. Set its dim_value.",
+            "This file computes the target of a Reshape, so infer_shapes needs data_prop=True. "
+            "It returns a new model: save that one.",
+        ),
+        """
+        def pin_and_store(path, batch, out):
+            model = onnx.load(path)
+            model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = batch
+            onnx.save(onnx.shape_inference.infer_shapes(model, data_prop=True), out)
+        """,
+    ),
+    Exercise(
+        "channels-last",
+        _judge_channels_last,
+        (
+            "transpose lists, for each new axis, the old axis that it comes from. N, C, H and W "
+            "are 0, 1, 2 and 3, so what spells NHWC?",
+            "The way back has another order. In the result, N, H, W and C are 0, 1, 2 and 3.",
+        ),
+        """
+        def run_channels_first(run, image):
+            return run(image.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+        """,
+    ),
+)

@@ -1,3 +1,199 @@
-from kit.course.exercise import Exercise
+"""Exercises of "Are the outputs the same?"."""
 
-EXERCISES: tuple[Exercise, ...] = ()
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from kit.course.exercise import Attempt, Exercise, Wrong
+from kit.course.judging import expect_close, run_file, written_file
+from kit.course.small_graphs import graph_from_text, saved
+from kit.graph.onnx_file import OnnxFile
+from kit.render.blocks import Table
+from kit.runtimes.onnx_runtime import OrtRunner
+from kit.workflows.compare import compare
+
+_DEPTH = 6
+_INT8_ERROR = 0.05
+
+
+def _chain(names: list[str], weights: np.ndarray, path: Path) -> Path:
+    """MatMul and Tanh by turns. `names` are the results of its nodes."""
+    sources = ["x", *names]
+    nodes = "\n".join(
+        f"{name} = Tanh({sources[i]})" if i % 2 else f"{name} = MatMul({sources[i]}, w{i // 2})"
+        for i, name in enumerate(names)
+    )
+    text = f"chain (float[4, 16] x) => (float[4, 16] {names[-1]}) {{ {nodes} }}"
+    return saved(graph_from_text(text, **{f"w{i}": w for i, w in enumerate(weights)}), path)
+
+
+def _judge_first_difference(attempt: Attempt) -> str:
+    rng = attempt.rng
+    for trial, broken in enumerate(rng.permutation(np.arange(1, _DEPTH - 1))[:3]):
+        names = [f"value_{number}" for number in rng.permutation(90)[: 2 * _DEPTH] + 10]
+        weights = rng.normal(0, 0.25, (_DEPTH, 16, 16))
+        altered = weights * (1 + rng.normal(0, 2e-7, weights.shape))  # as rounding would
+        altered[broken] *= 1.05
+        good = _chain(names, weights, attempt.folder / f"good{trial}.onnx")
+        bad = _chain(names, altered, attempt.folder / f"bad{trial}.onnx")
+        x = rng.normal(size=(4, 16)).astype(np.float32)
+        right, other = (
+            OrtRunner(OnnxFile.open(path), optimise=False, taps=names).run_by_name([x])
+            for path in (good, bad)
+        )
+        errors = {n: np.linalg.norm(other[n] - right[n]) / np.linalg.norm(right[n]) for n in names}
+
+        named, wanted = attempt.call(good, bad, x), names[2 * broken]
+        if not isinstance(named, str) or named not in names:
+            raise Wrong(f"The answer gave {named!r:.60}. Give a value's name, like {names[0]!r}.")
+        if named != wanted:
+            early = names.index(named) < names.index(wanted)
+            why = "which is only rounding" if early else "but an earlier value is already wrong"
+            raise Wrong(
+                f"The relative error of {named} is {errors[named]:.0e}, {why}.",
+                Table(["value", "relative error"], [[n, f"{e:.0e}"] for n, e in errors.items()]),
+            )
+    return "It found the fault in 3 new pairs of files, and took no rounding for one."
+
+
+class _Original(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem = nn.Conv2d(3, 8, 3, padding=1)
+        self.act = nn.LeakyReLU(0.1)
+        self.pool = nn.AvgPool2d(3, stride=2, padding=1, count_include_pad=False)
+        self.head = nn.Conv2d(8, 2, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.pool(self.act(self.stem(x))))
+
+
+def _nodes_of(path: Path) -> Table:
+    def settings(node: onnx.NodeProto) -> str:
+        pairs = ((a.name, onnx.helper.get_attribute_value(a)) for a in node.attribute)
+        return ", ".join(f"{k}={round(v, 6) if isinstance(v, float) else v}" for k, v in pairs)
+
+    rows = [[node.op_type, settings(node)] for node in onnx.load(path).graph.node]
+    return Table(["the file's node", "attributes"], rows)
+
+
+def _judge_match_the_file(attempt: Attempt) -> str:
+    original, port = _Original().eval(), attempt.call().eval()
+    try:
+        port.load_state_dict(original.state_dict())
+    except RuntimeError as error:
+        raise Wrong("The weights no longer load. Leave stem and head as they were.") from error
+    path = attempt.folder / "original.onnx"
+    image = torch.randn(2, 3, *attempt.rng.integers(12, 24, 2).tolist())
+    torch.onnx.export(original, (image,), path, opset_version=17, dynamo=False)
+    try:
+        expect_close(port(image), run_file(path, image)[0], "The model's output")
+    except Wrong as wrong:
+        layer = compare(port, path, image, layers=True).layer()
+        where = f" The first layer that differs is {layer.label}." if layer else ""
+        raise Wrong(f"{wrong}{where}", _nodes_of(path)) from wrong
+    return "With new weights and new data, the model and the file agree."
+
+
+def _judge_calibrate(attempt: Attempt) -> str:
+    rng = attempt.rng
+    text = """net (float[batch, 3, 16, 16] image) => (float[batch, 8, 12, 12] features) {
+        first = Conv(image, w1)
+        positive = Relu(first)
+        features = Conv(positive, w2)
+    }"""
+    model = graph_from_text(
+        text, w1=rng.normal(0, 0.2, (16, 3, 3, 3)), w2=rng.normal(0, 0.1, (8, 16, 3, 3))
+    )
+    path = saved(model, attempt.folder / "float32.onnx")
+    pictures, unseen = rng.integers(0, 256, (2, 16, 16, 16, 3), np.uint8)
+    inputs = (unseen.transpose(0, 3, 1, 2) / 127.5 - 1).astype(np.float32)
+    (wanted,) = run_file(path, inputs)
+
+    file = written_file(attempt, path, pictures)
+    one_byte = (onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
+    if not any(t.data_type in one_byte and len(t.dims) > 1 for t in file.model.graph.initializer):
+        raise Wrong("None of the file's weights is stored in int8.")
+    (got,) = run_file(file, inputs)
+    error = float(np.linalg.norm(got - wanted) / np.linalg.norm(wanted))
+    if not error <= _INT8_ERROR:
+        raise Wrong(
+            f"On new pictures the int8 file is off by {error:.0%}, and should be within "
+            f"{_INT8_ERROR:.0%}. In use, its input runs from -1 to 1. Did the calibration data?"
+        )
+    return f"The weights are int8, and on 16 new pictures the error is {error:.1%}."
+
+
+EXERCISES = (
+    Exercise(
+        "first-difference",
+        _judge_first_difference,
+        (
+            "Write a helper that adds every node's output to graph.output, runs the file, and "
+            "returns the values by name. Call it on both files.",
+            "graph.node is in running order. Walk it, and stop at the first relative error over "
+            "1e-4: the values before that differ too, but only by rounding.",
+        ),
+        """
+        def all_values(path, x):
+            model = onnx.load(path)
+            names = [node.output[0] for node in model.graph.node]
+            model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names[:-1])
+            options = ort.SessionOptions()
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            session = ort.InferenceSession(model.SerializeToString(), options)
+            return dict(zip(names, session.run(names, {"x": x}), strict=True))
+
+
+        def first_difference(good, bad, x):
+            right, other = all_values(good, x), all_values(bad, x)
+            return next(
+                name
+                for name in right
+                if np.linalg.norm(other[name] - right[name]) > 1e-4 * np.linalg.norm(right[name])
+            )
+        """,
+    ),
+    Exercise(
+        "match-the-file",
+        _judge_match_the_file,
+        (
+            "Mend only the layer that is named, and run the cell again. The next fault shows "
+            "once the first has gone.",
+            "ONNX's alpha is PyTorch's negative_slope, which is 0.01 unless you set it.",
+            "At the border, an average can count the padding or leave it out. Look for "
+            "count_include_pad in the table.",
+        ),
+        """
+        class Port(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.stem = nn.Conv2d(3, 8, 3, padding=1)
+                self.act = nn.LeakyReLU(0.1)
+                self.pool = nn.AvgPool2d(3, stride=2, padding=1, count_include_pad=False)
+                self.head = nn.Conv2d(8, 2, 1)
+
+            def forward(self, x):
+                return self.head(self.pool(self.act(self.stem(x))))
+        """,
+    ),
+    Exercise(
+        "calibrate",
+        _judge_calibrate,
+        (
+            "Calibration data has to be what the file will see in use: the same layout, type "
+            "and range.",
+            "pictures.transpose(0, 3, 1, 2) puts the channels first. Divide by 127.5, subtract 1, "
+            "and make it float32.",
+            'kit.fix(path, out, precision="int8", calibration=...) converts a file.',
+        ),
+        """
+        def to_int8(path, pictures, out):
+            inputs = (pictures.transpose(0, 3, 1, 2) / 127.5 - 1).astype(np.float32)
+            kit.fix(path, out, precision="int8", calibration=inputs)
+        """,
+    ),
+)
