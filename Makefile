@@ -5,17 +5,28 @@ CONDA ?= micromamba
 BIN := $(VENV)/bin
 BENCHMARKS := $(filter-out benchmarks/_%,$(sort $(wildcard benchmarks/*.py)))
 
+# Exporting is mostly Python, so two processes of one thread beat one of two.
+WORKERS ?= 2
+PYTEST = -m pytest -n $(WORKERS) --dist worksteal
+# CI=true makes a missing converter a failure, and the hosts have none.
+# uv compiles nothing ahead, so Python must be free to keep what it compiles.
+ON_HOST := CI= PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1
+NEED_CONDA = @command -v $(CONDA) >/dev/null || { echo "This needs micromamba, or CONDA=mamba."; exit 1; }
+CREATE = $(CONDA) create -y -q -p $(CURDIR)/$(@D) --override-channels -c conda-forge
+
 EXTRAS_lab := lab
 EXTRAS_dev := lab,timm,hf,test,lint
 EXTRAS_targets := tensorrt,coreml,openvino
 EXTRAS_bench := lab,timm,hf,test,bench
 
-.PHONY: help lab targets test test-detectron2 lint bench
+.PHONY: help lab targets test test-colab test-binder test-detectron2 lint bench
 
 help:
 	@echo "make lab     open the first notebook in JupyterLab (your copies are in scratch/)"
 	@echo "make targets install TensorRT-RTX, LiteRT, Core ML and OpenVINO"
 	@echo "make test    run the tests"
+	@echo "make test-colab        run the tests and notebooks with Colab's versions"
+	@echo "make test-binder       build binder/, and run the notebooks in it"
 	@echo "make test-detectron2   export real detectron2, in its own conda environment"
 	@echo "make lint    check style, types and layers"
 	@echo "make bench   measure speed beside other tools"
@@ -27,19 +38,52 @@ lab: $(VENV)/.installed-lab
 targets: $(VENV)/.installed-targets
 	$(BIN)/python -m kit setup litert
 
-# Exporting is mostly Python, so two processes of one thread beat one of two.
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) $(ARGS)
+
+# Colab runs the notebooks' student copies and Binder their solutions. `make test` runs both.
+test-colab: .venv-colab/.installed
+	$(ON_HOST) KIT_TEST_HOST=colab .venv-colab/bin/python $(PYTEST) -m "not slow" \
+		-k "not (test_notebooks and solution)" $(ARGS)
+
+test-binder: .venv-binder/.installed
+	$(ON_HOST) KIT_TEST_HOST=binder .venv-binder/bin/python $(PYTEST) \
+		tests/test_notebooks.py tests/hosts/test_binder.py -k "not student" $(ARGS)
+
+# A Colab runtime before the first cell: its packages, without the kit.
+.venv-colab-bare/.installed: tests/hosts/colab.txt
+	$(NEED_CONDA)
+	rm -rf $(@D)
+	$(CREATE) python=3.13 uv
+	$(@D)/bin/uv pip install -q --python $(@D)/bin/python -r $<
+	@touch $@
+
+# The kit on top of it. Jupyter looks for the widgets' front ends in etc/ and share/.
+.venv-colab/.installed: .venv-colab-bare/.installed pyproject.toml
+	rm -rf $(@D)
+	$(<D)/bin/python -m venv --system-site-packages --without-pip $(@D)
+	ln -s ../$(<D)/etc ../$(<D)/share $(@D)
+	$(@D)/bin/python -m pip install -q --no-compile -c tests/hosts/colab.txt -e . \
+		build hypothesis playwright pytest-xdist
+	@touch $@
+
+# As repo2docker does it: the environment, then postBuild from the repository's root.
+.venv-binder/.installed: binder/environment.yml binder/postBuild pyproject.toml
+	$(NEED_CONDA)
+	rm -rf $(@D)
+	$(CONDA) create -y -q -p $(CURDIR)/$(@D) -f binder/environment.yml
+	PATH="$(CURDIR)/$(@D)/bin:$$PATH" binder/postBuild
+	$(@D)/bin/python -m pip install -q nbclient pytest pytest-xdist
+	@touch $@
 
 test-detectron2: .venv-detectron2/.installed
 	.venv-detectron2/bin/python -m pytest tests/detectors/test_detectron2.py $(ARGS)
 
 # detectron2 is on conda-forge and not on PyPI, and it is built against one version of torch.
 .venv-detectron2/.installed: pyproject.toml
-	@command -v $(CONDA) >/dev/null || { echo "This needs micromamba, or CONDA=conda."; exit 1; }
+	$(NEED_CONDA)
 	rm -rf $(@D)
-	$(CONDA) create -y -q -p $(CURDIR)/$(@D) --override-channels -c conda-forge \
-		python=3.12 "detectron2=0.6=*cpu*" torchvision pip
+	$(CREATE) python=3.12 "detectron2=0.6=*cpu*" torchvision pip
 	$(@D)/bin/python -m pip install -q -e . pytest
 	$(@D)/bin/python -c "import detectron2"
 	@touch $@

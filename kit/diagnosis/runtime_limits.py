@@ -83,7 +83,8 @@ def version_findings(file: OnnxFile) -> list[Finding]:
 
     if model.ir_version < 3 or not _loads(model.ir_version, "", 13):
         newest = next(ir for ir in range(onnx.IR_VERSION + 4, 2, -1) if _loads(ir, "", 13))
-        repair = Repair(f"set the IR version to {newest}", [edits.set_ir_version(newest)])
+        both = min(newest, onnx.IR_VERSION)  # on Colab, onnx is older than the runtime
+        repair = Repair(f"set the IR version to {both}", [edits.set_ir_version(both)])
         add(
             "ir-version",
             f"the file has IR version {model.ir_version}, and {RUNTIME} reads 3 to {newest}",

@@ -9,7 +9,7 @@ import torchvision
 import kit
 
 planting = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "planted_faults.py"))
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 def test_planted_faults_are_traced(tmp_path):

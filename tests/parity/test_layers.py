@@ -45,6 +45,7 @@ def bert():
     return Wrapped(lambda m, x: m.bert(x)[:2], bert=BertModel(config)), torch.randint(99, (2, 7))
 
 
+@pytest.mark.slow
 @BOTH
 @pytest.mark.parametrize("build", [resnet, vit, bert])
 def test_a_layer_changed_at_random_is_named(build, dynamo, exported):
