@@ -34,3 +34,14 @@ def assert_file_gives(path, tensors, *wanted):
 def graph_file(path, text, opset=18):
     onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> {text}'), path)
     return path
+
+
+def unpad_the_pool(path):
+    """Make the mistake of old Darknet converters in a YOLOv3-tiny file, and return the pool."""
+    edited = onnx.load(path)
+    pad = next(node for node in edited.graph.node if node.op_type == "Pad")
+    pool = next(node for node in edited.graph.node if pad.output[0] in node.input)
+    pool.input[0] = pad.input[0]
+    edited.graph.node.remove(pad)
+    onnx.save(edited, path)
+    return pool

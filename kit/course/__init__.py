@@ -1,7 +1,8 @@
 """The course: its notebooks, exercises and practice mode. Names are imported on first use."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from kit.core.lazy import lazy_names
 
 _HOMES = {
     "check_answer": "exercises",
@@ -18,9 +19,9 @@ if TYPE_CHECKING:
     from kit.course.exercises import hint as hint
     from kit.course.puzzle import practice as practice
     from kit.course.readiness import check_setup as check_setup
+else:
+    __getattr__ = lazy_names(__name__, _HOMES)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'kit.course' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"kit.course.{_HOMES[name]}"), name)
+def __dir__() -> list[str]:
+    return __all__

@@ -189,10 +189,7 @@ class _Surveyor:
             for f in constants[-1:]
         )
         reason = f"{label(cause.node)} has a constant{holds}; {claim}"
-        repairs, suggestion = (
-            [],
-            FROM_SHAPE,
-        )
+        repairs, suggestion = [], FROM_SHAPE
         if complete:
             more = f", and likewise on {count(len(rewrites) - 1, 'later node')}" * (
                 len(rewrites) > 1

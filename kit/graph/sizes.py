@@ -25,11 +25,6 @@ def sample_at(engine: ShapeEngine, sizes: Mapping[str, int]) -> Sample | None:
     return None if run.faults else Sample(dict(sizes), run)
 
 
-def working_sizes(engine: ShapeEngine, hint: Mapping[str, int] | None = None) -> Sizes | None:
-    sizes = furthest_sizes(engine, hint)
-    return sizes if sample_at(engine, sizes) else None
-
-
 def furthest_sizes(engine: ShapeEngine, hint: Mapping[str, int] | None = None) -> Sizes:
     """Sizes with no fault, or else those whose first fault comes latest."""
     leading = [name for name, places in engine.axes.items() if places[0][1] == 0]

@@ -1,10 +1,11 @@
 """The sizes near a failing input at which a model does run."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 
 from kit.core.errors import KitError
+from kit.models.probing.axes import last_taken
 from kit.models.tracing import Shape, Tracer
 
 Shapes = tuple[Shape, ...]
@@ -50,18 +51,10 @@ def nearest_working(tracer: Tracer, failing: Shapes, working: Shapes) -> list[Sh
             takes = partial(runs_at, shapes, places)
             size = next((s for s in near if s == good or takes(s)), None)
             if size is None and (good - wanted) * direction > 0:
-                size = _last_taken(takes, good, wanted)
+                size = last_taken(takes, range(good, wanted, -direction))
             if size is None:
                 break
             shapes = resized(shapes, places, size)
         else:
             found.append(shapes)
     return list(dict.fromkeys(found)) or [working]
-
-
-def _last_taken(takes: Callable[[int], bool], good: int, bad: int) -> int:
-    """Close in on the limit that lies between a size that works and one that doesn't."""
-    while abs(good - bad) > 1:
-        middle = (good + bad) // 2
-        good, bad = (middle, bad) if takes(middle) else (good, middle)
-    return good

@@ -9,7 +9,7 @@ import pytest
 from kit.graph.facts import Fact
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.propagation import Change, ShapeEngine
-from kit.graph.sizes import working_sizes
+from kit.graph.sizes import furthest_sizes
 
 
 def engine_for(text, opset=17):
@@ -105,14 +105,14 @@ def test_the_only_sizes_that_work_are_found():
         }""",
         opset=9,
     )
-    assert working_sizes(engine, {"n": 1}) == {"n": 1, "c": 3, "h": 224, "w": 224}
+    assert furthest_sizes(engine, {"n": 1}) == {"n": 1, "c": 3, "h": 224, "w": 224}
 
 
 def test_onnx_operator_tests_have_no_fault_and_the_shapes_of_onnx_runtime():
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
+        cases = collect_testcases(None)
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     wrong, compared = [], 0

@@ -6,11 +6,12 @@ import pytest
 import torch
 from graphs import run
 from torchvision import models
+from toy_models import unpad_the_pool
 
 from kit.models.gallery import yolo
 from kit.workflows.fix import fix
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 def vit():
@@ -88,12 +89,7 @@ def test_yolov5_switched_to_batch_8(tmp_path):
 def test_yolov3_tiny_with_an_unpadded_pool(tmp_path):
     model = yolo.YoloV3Tiny()
     path = exported(model, (1, 3, 416, 416), tmp_path / "tiny.onnx")
-    edited = onnx.load(path)
-    pad = next(node for node in edited.graph.node if node.op_type == "Pad")
-    pool = next(node for node in edited.graph.node if pad.output[0] in node.input)
-    pool.input[0] = pad.input[0]
-    edited.graph.node.remove(pad)
-    onnx.save(edited, path)
+    pool = unpad_the_pool(path)
     result = fix(path, reference=model)
     assert result.before.errors[0].cause == pool.name
     assert result.proof == "reference", result

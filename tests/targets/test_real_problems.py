@@ -3,11 +3,12 @@
 import onnx
 import pytest
 import torch
+from toy_models import unpad_the_pool
 
 import kit
 from kit.models.gallery import yolo
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 def exported(model, path, **options):
@@ -38,12 +39,7 @@ def test_yolov5_with_input_batch_8_and_output_batch_1(needs, tmp_path):
 def test_yolov3_tiny_with_an_unpadded_pool(needs, tmp_path):
     needs("tensorrt")
     path = exported(model := yolo.YoloV3Tiny(), tmp_path / "tiny.onnx")
-    edited = onnx.load(path)
-    pad = next(node for node in edited.graph.node if node.op_type == "Pad")
-    pool = next(node for node in edited.graph.node if pad.output[0] in node.input)
-    pool.input[0] = pad.input[0]
-    edited.graph.node.remove(pad)
-    onnx.save(edited, path)
+    pool = unpad_the_pool(path)
     refused = kit.convert(path, "tensorrt")
     assert refused.status == "failed" and refused.path is None
     finding = refused.findings[0]

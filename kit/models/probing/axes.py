@@ -3,6 +3,7 @@
 import math
 import textwrap
 import time
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
 
@@ -118,32 +119,27 @@ def _describe(name: str, size: int, resized: Callable[[int], Outcome], elements:
         step = next(
             (s for s in (2, 4, 8, 16, 32, 64) if takes(size + s) and takes(size + 3 * s)), 1
         )
-    lowest = size - step * _last_true(lambda n: takes(size - step * n), (size - 1) // step)
+    lowest = last_taken(takes, range(size, 0, -step))
     far = 600 * 2 if elements <= 64 else 2 * size + 40  # only a short sequence is cheap to stretch
-    reach = max(far - size, step) // step
-    beyond = _last_true(lambda n: takes(size + step * n), reach)
+    larger = range(size, max(far, size + step) + 1, step)
+    highest = last_taken(takes, larger)
     rules = [f"at least {lowest}"] if lowest > step else []
     if step > 1:
         rules.insert(0, f"a multiple of {step}" + (f", plus {size % step}" if size % step else ""))
-    if beyond < reach:
-        highest = size + step * beyond
+    if highest < larger[-1]:
         rules.append(
             f"at most {highest}, since {highest + step} fails: {resized(highest + step).error}"
         )
     if rules:
         return Axis(name, "rule", "; ".join(rules))
-    return Axis(name, "free", f"runs from 1 to {size + reach}, the largest tried")
+    return Axis(name, "free", f"runs from 1 to {highest}, the largest tried")
 
 
-def _last_true(holds: Callable[[int], bool], limit: int) -> int:
-    """The largest n up to `limit` for which `holds`, which holds at 0 and then stops."""
-    if holds(limit):
-        return limit
-    low, high = 0, limit
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return low
+def last_taken(takes: Callable[[int], bool], sizes: range) -> int:
+    """The last of `sizes` that is taken. The first one is, and none after a refusal."""
+    if takes(sizes[-1]):
+        return sizes[-1]
+    return sizes[bisect_left(sizes, True, 1, len(sizes) - 1, key=lambda size: not takes(size)) - 1]
 
 
 def _name_by_behaviour(info: TensorInfo) -> None:
