@@ -113,9 +113,26 @@ def borrowed(model: Any) -> Iterator[nn.Module]:
             torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
         )
         torch.backends.mha.set_fastpath_enabled(False)
+        undo.enter_context(_full_precision_products())
         if device_of(model).type == "cuda":  # TF32 keeps only three digits
             undo.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
         yield model
+
+
+@contextmanager
+def _full_precision_products() -> Iterator[None]:
+    """Training scripts often let float32 products run in TF32 or bfloat16. A file's never do."""
+    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
+    with ExitStack() as undo:
+        if any(backend.fp32_precision in ("tf32", "bf16") for backend in backends):
+            for backend in backends:
+                undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            with suppress(RuntimeError):  # torch won't read this switch if the newer ones were used
+                undo.callback(
+                    torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+                )
+            torch.set_float32_matmul_precision("highest")
+        yield
 
 
 def _train(model: nn.Module, mode: bool) -> None:

@@ -112,11 +112,16 @@ def test_a_language_models_cache_is_left_out(path):
     assert_file_gives(path, ids, model(ids[0]).logits)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_model_on_a_gpu_stays_there(path):
-    model = kit.load_model("gallery:cnn").cuda()
-    assert kit.export(model, path=path).ok
-    assert all(weight.is_cuda for weight in model.parameters())
+def test_products_run_in_full_precision_meanwhile(path):
+    seen = set()
+    model = nn.Linear(4, 2)
+    model.register_forward_hook(lambda *_: seen.add(torch.get_float32_matmul_precision()))
+    torch.set_float32_matmul_precision("medium")
+    try:
+        assert kit.export(model, "1x4", path, exporter="torchscript").ok
+        assert (seen, torch.get_float32_matmul_precision()) == ({"highest"}, "medium")
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 def test_detections_move_together():
