@@ -16,6 +16,7 @@ from kit.render.blocks import Block, Code, Folded, Note, Verdict
 from kit.render.result import NOT_JSON, Result, Status
 
 _LABELS = {"passed": "solved", "failed": "not yet", "inconclusive": "to do"}
+_TO_DO = "The answer gives nothing yet. Put your code in place of the ..., and run the cell again."
 
 
 class Wrong(Exception):
@@ -77,7 +78,7 @@ class Exercise:
         try:
             return Feedback("passed", self.name, self._run(answer))
         except (NotStarted, NotImplementedError):
-            return self._unsolved("inconclusive", "Replace the ... above, and run the cell again.")
+            return self._unsolved("inconclusive", _TO_DO)
         except Wrong as wrong:
             return self._unsolved("failed", str(wrong), *wrong.evidence)
         except KitError as error:
