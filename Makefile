@@ -8,9 +8,9 @@ BENCHMARKS := $(filter-out benchmarks/_%,$(sort $(wildcard benchmarks/*.py)))
 # Exporting is mostly Python, so two processes of one thread beat one of two.
 WORKERS ?= 2
 PYTEST = -m pytest -n $(WORKERS) --dist worksteal
-# CI=true makes a missing converter a failure, and the hosts have none.
+# The hosts have no converter, not even this user's LiteRT, and CI=true would make that a failure.
 # uv compiles nothing ahead, so Python must be free to keep what it compiles.
-ON_HOST := CI= PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1
+ON_HOST := CI= KIT_LITERT_ENV=$(CURDIR)/.venv-no-litert PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1
 NEED_CONDA = @command -v $(CONDA) >/dev/null || { echo "This needs micromamba, or CONDA=mamba."; exit 1; }
 CREATE = $(CONDA) create -y -q -p $(CURDIR)/$(@D) --override-channels -c conda-forge
 

@@ -74,6 +74,8 @@ class Operators:
         if step.op == "Pad" and len(facts) == 4 and facts[3].dtype == TensorProto.INT32:
             facts = (*facts[:3], facts[3]._replace(dtype=TensorProto.INT64))  # onnx reads no other
         node = _with_plain_names(step)
+        if step.op == "STFT" and "onesided" not in step.attributes:  # onnx 1.22 misses the default
+            node.attribute.append(helper.make_attribute("onesided", 1))
         shaped = all(fact.shape is not None or fact.container for fact in given)
         try:
             asked = facts if shape is None else [Fact(fact.dtype) for fact in facts]
