@@ -63,7 +63,8 @@ def handout(
     texts[target / "README.md"] = "\n".join([*header, *index, ""])
     _write(texts, force)
     names = [lesson.name for lesson in lessons]
-    return Handout("passed", target, names, repository and repository.url, _next(repository, place))
+    url = repository.url if repository else None
+    return Handout("passed", target, names, url, _next(repository, place))
 
 
 def _place_in_repository(folder: Path) -> Path:

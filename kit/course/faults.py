@@ -10,6 +10,8 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from kit.graph.walk import attributes_of, unused_name
 
+_Slip = tuple[str, str | int, Any]  # a fault, but for its node
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -46,7 +48,8 @@ def shuffled_faults(model: ModelProto, rng: random.Random) -> Iterator[Fault]:
     constants = constants_of(model)
     by_kind: dict[str, list[Fault]] = {}
     for position, node in enumerate(model.graph.node):
-        for kind, where, value in (*_in_attributes(node), *_in_constants(node, constants)):
+        slips: list[_Slip] = [*_in_attributes(node), *_in_constants(node, constants)]
+        for kind, where, value in slips:
             by_kind.setdefault(kind, []).append(Fault(kind, position, where, value))
     while by_kind:
         faults = by_kind[rng.choice(sorted(by_kind))]
@@ -54,7 +57,7 @@ def shuffled_faults(model: ModelProto, rng: random.Random) -> Iterator[Fault]:
         by_kind = {kind: rest for kind, rest in by_kind.items() if rest}
 
 
-def _in_attributes(node: NodeProto) -> Iterator[tuple[str, str, Any]]:
+def _in_attributes(node: NodeProto) -> Iterator[_Slip]:
     has, op = attributes_of(node), node.op_type
     wrong: dict[str, Any] = {}
     if op in ("Conv", "ConvTranspose", "MaxPool", "AveragePool"):
@@ -76,9 +79,7 @@ def _in_attributes(node: NodeProto) -> Iterator[tuple[str, str, Any]]:
     return ((name, name, value) for name, value in wrong.items())
 
 
-def _in_constants(
-    node: NodeProto, constants: dict[str, TensorProto]
-) -> Iterator[tuple[str, int, Any]]:
+def _in_constants(node: NodeProto, constants: dict[str, TensorProto]) -> Iterator[_Slip]:
     op = node.op_type
     for index, name in enumerate(node.input):
         if name not in constants or not constants[name].data_type:

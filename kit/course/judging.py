@@ -42,7 +42,7 @@ def run_file(file: OnnxFile | Path, *arrays: Any) -> list[np.ndarray]:
         takes = "; ".join(map(str, file.inputs)) or "nothing"
         raise Wrong(f"The file should have {len(feeds)} input(s). It takes {takes}.")
     try:
-        runner = OrtRunner(file, optimise=False)  # its optimiser renames nodes
+        runner = OrtRunner(file, optimise=False)  # which renames nodes, and drops a live Dropout
     except RunError as error:
         raise Wrong(f"ONNX Runtime can't load the file: {error}") from error
     try:

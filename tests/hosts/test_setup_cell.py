@@ -2,7 +2,6 @@
 
 import ast
 import os
-import shutil
 import subprocess
 import sys
 from importlib import metadata
@@ -13,6 +12,7 @@ import pytest
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
+from releasing import built_wheel, git_url
 
 from kit.course.setup_cell import setup_cell
 
@@ -105,31 +105,16 @@ def run_on_bare_colab(folder, *cells):
     return [str(cell.outputs) for cell in notebook.cells]
 
 
-@pytest.fixture
-def repository(tmp_path):
-    copy = tmp_path / "the repository"
-    for name in ("kit", "notebooks"):
-        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, copy)
-    (tmp_path / "content").mkdir()
-    return copy
-
-
 @on_colab
 @pytest.mark.parametrize("kind", ["wheel", "git"])
-def test_installs_into_a_live_kernel_and_keeps_colabs_versions(repository, kind):
-    content, source = repository.with_name("content"), ""
+def test_installs_into_a_live_kernel_and_keeps_colabs_versions(tmp_path, kind):
+    (content := tmp_path / "content").mkdir()
+    source = ""
     if kind == "wheel":
-        build = [sys.executable, "-m", "build", "--wheel", "-o", content, repository]
-        subprocess.run(build, check=True)
-        wheel = next(content.iterdir())
-        wheel.rename(wheel.with_stem(f"{wheel.stem} (1)"))
+        wheel = built_wheel(tmp_path)
+        wheel.rename(content / f"{wheel.stem} (1).whl")
     else:
-        git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@invalid"]
-        for step in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "All"]):
-            subprocess.run([*git, *step], check=True, capture_output=True)
-        source = f"git+{repository.as_uri()}@main"
+        source = git_url(tmp_path)
     cell = setup_cell(source)
     _, first, _, second = run_on_bare_colab(content, BEFORE, cell, AFTER, cell)
     assert "The kit is installed" in first and second == "[]"

@@ -16,15 +16,15 @@ from kit.course.judging import (
     run_file,
     written_file,
 )
-
-_HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
+from kit.course.small_graphs import graph_from_text
+from kit.graph.walk import name_nodes
 
 
 def _one_picture_file(attempt: Attempt) -> tuple[Path, tuple[int, ...]]:
     """A head with the batch in two Reshapes, and a third whose leading 1 is just a 1."""
     anchors, side, tag = (int(n) for n in attempt.rng.integers((2, 3, 100), (5, 7, 1000)))
     channels = anchors * 5
-    model = onnx.parser.parse_model(f"""{_HEADER}
+    model = graph_from_text(f"""
         head (float[1, 3, {side}, {side}] images{tag})
             => (float[1, {anchors * side * side}, 5] boxes) {{
             features = Conv(images{tag}, weight)
@@ -42,8 +42,7 @@ def _one_picture_file(attempt: Attempt) -> tuple[Path, tuple[int, ...]]:
         f"join_target{tag}": np.array([1, -1, 5], np.int64),
     }
     model.graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in stored.items())
-    for node in model.graph.node:
-        node.name = node.output[0]
+    name_nodes(model)
     path = attempt.folder / "head.onnx"
     onnx.save(model, path)
     return path, (3, side, side)
@@ -71,10 +70,10 @@ def _judge_target(attempt: Attempt) -> str:
     target = np.array(attempt.answer)
     if target.ndim != 1 or target.dtype.kind != "i":
         raise Wrong(f"A target holds only whole numbers, and this is {attempt.answer}.")
-    model = onnx.parser.parse_model(f"""{_HEADER}
-        split (float[N, 255, H, W] features) => (float[] split) {{
+    model = graph_from_text("""
+        split (float[N, 255, H, W] features) => (float[] split) {
             split = Reshape(features, target)
-        }}""")
+        }""")
     model.graph.initializer.append(numpy_helper.from_array(target.astype(np.int64), "target"))
     onnx.save(model, path := attempt.folder / "split.onnx")
     batch, height, width = (int(size) for size in attempt.rng.integers(2, 9, 3))

@@ -18,8 +18,8 @@ from kit.course.judging import (
     run_file,
     written_file,
 )
-
-_HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
+from kit.course.small_graphs import graph_from_text
+from kit.graph.walk import name_nodes
 
 
 def _judge_output_size(attempt: Attempt) -> str:
@@ -49,7 +49,7 @@ def _skip_files(attempt: Attempt, culprit: int) -> tuple[Path, Path, int]:
         f"pads = {[k // 2] * 4}>(deep{i}, weight{i})"
         for i, k in enumerate(kernels)
     )
-    model = onnx.parser.parse_model(f"""{_HEADER}
+    model = graph_from_text(f"""
         skip (float[1, 2, {side}, {side}] image) => (float[1, 4, {side}, {side}] joined)
         <float[4] scales = {{1, 1, 2, 2}}> {{
             deep0 = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [0, 0, 0, 0]>(image)
@@ -60,8 +60,7 @@ def _skip_files(attempt: Attempt, culprit: int) -> tuple[Path, Path, int]:
     for index, kernel in enumerate(kernels):
         weight = attempt.rng.standard_normal((2, 2, kernel, kernel), np.float32) / kernel
         model.graph.initializer.append(numpy_helper.from_array(weight, f"weight{index}"))
-    for node in model.graph.node:
-        node.name = node.output[0]
+    name_nodes(model)
     good, broken = attempt.folder / f"good{culprit}.onnx", attempt.folder / f"skip{culprit}.onnx"
     onnx.save(model, good)
     next(a for a in model.graph.node[1 + culprit].attribute if a.name == "pads").ints[:] = [0] * 4
@@ -80,14 +79,14 @@ def _judge_padding(attempt: Attempt) -> str:
 
 
 def _judge_pad_to_fit(attempt: Attempt) -> str:
-    model = onnx.parser.parse_model(f"""{_HEADER}
+    model = graph_from_text("""
         scales (float[1, 3, H, W] image) => (float[1, 6, h, w] joined)
-        <float[4] scales = {{1, 1, 2, 2}}> {{
+        <float[4] scales = {1, 1, 2, 2}> {
             fine = MaxPool<kernel_shape = [16, 16], strides = [16, 16], ceil_mode = 1>(image)
             coarse = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(fine)
             enlarged = Resize<mode = "nearest">(coarse, , scales)
             joined = Concat<axis = 1>(enlarged, fine)
-        }}""")
+        }""")
     onnx.save(model, path := attempt.folder / "scales.onnx")
     sizes = [32 * attempt.rng.integers(2, 6, 2) + rest for rest in ((5, 27), (0, 16), (31, 0))]
     for height, width in sizes:

@@ -16,7 +16,6 @@ from kit.course.judging import (
     run_file,
     written_file,
 )
-from kit.runtimes.onnx_runtime import OrtRunner
 
 
 def _sensor_model(channels: int) -> nn.Module:
@@ -36,9 +35,6 @@ def _judge_export(attempt: Attempt) -> str:
     wanted = trained(signal)
     try:
         expect_close(run_file(file, signal)[0], wanted, "The file's output")
-        # ONNX Runtime's optimiser removes even a Dropout that is switched on.
-        (as_written,) = OrtRunner(file, optimise=False).run([signal.numpy()])
-        expect_close(as_written, wanted, "Run node by node, the file's output")
     except Wrong as wrong:
         if model.training:
             raise Wrong(f"{wrong} The model was still in train mode.") from wrong
