@@ -9,8 +9,9 @@ from contextlib import redirect_stdout
 from importlib.metadata import version
 
 from kit.cli import file_verbs, model_verbs, notebook_verbs, target_verbs
+from kit.cli.destinations import check_destinations
 from kit.core.errors import ExportError, KitError
-from kit.render.report import report_path
+from kit.core.files import system_errors_explained
 
 PASSED, NOT_PASSED, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -38,11 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest:
         parser.error(f"unrecognised arguments: {' '.join(rest)}")
     try:
-        report = None if options.report is None else report_path(options.report)
-        with redirect_stdout(sys.stderr):  # what a model prints must not spoil the JSON
+        # What a model prints must not spoil the JSON.
+        with system_errors_explained(), redirect_stdout(sys.stderr):
+            check_destinations(options)
             result = options.run(options)
-            if report:
-                result.save_report(report)
+            if options.report is not None:
+                result.save_report(options.report)
     except KitError as error:
         return _report(error, options)
     except KeyboardInterrupt:

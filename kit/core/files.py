@@ -1,24 +1,28 @@
 """Paths as people type them, and writing that never leaves half a file."""
 
 import os
+import platform
+import re
+import shutil
+import stat
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
+
+import psutil
 
 from kit.core.errors import KitError
 
 PathLike = str | os.PathLike[str]
 _QUOTES = ('""', "''", "“”", "‘’")
-ZIP = "a zip archive, such as a PyTorch checkpoint. Unpack it, or export it first"
-PICKLE = "a Python pickle, such as a PyTorch checkpoint. Export it first"
-_LOOKALIKES = {
-    b"version https://git-lfs": "a Git LFS pointer. Fetch the model with: git lfs pull",
-    b"<": "a web page. Download the raw file, not the page that shows it",
-    b"PK\x03\x04": ZIP,
-    b"\x80": PICKLE,
-    b"\x1f\x8b": "a gzip archive. Unpack it first",
-}
+_MACHINE = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
+_SCRATCH = re.compile(r"\.kit-(?P<machine>[0-9a-f]{8})-(?P<process>\d{1,9})-\w+")
+_ABANDONED_SECONDS = 7 * 24 * 3600
+_FULL_BYTES = 2**16
 
 
 def unquote(text: str) -> str:
@@ -29,48 +33,150 @@ def unquote(text: str) -> str:
 def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise KitError(f"Expected a path, and got a {type(path).__name__}.")
-    return Path(os.path.expanduser(unquote(os.fspath(path))))  # noqa: PTH111 (never raises)
+    if "\0" in (text := unquote(os.fsdecode(path))):
+        raise KitError(f"A path can't hold a NUL character, and {text!r} does.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (never raises)
+
+
+def in_utf8(path: PathLike) -> str:
+    """A path as ONNX files and native libraries spell it, whatever the locale."""
+    return os.fsencode(path).decode(errors="replace")
+
+
+def _mode(path: Path, verb: str) -> int:
+    """What kind of file it is, or 0 if there is none."""
+    try:
+        return path.stat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
+    except OSError as error:
+        raise _refusal(verb, path, error) from error
+    except UnicodeEncodeError as error:
+        raise KitError(
+            f"Can't {verb} {path}: this locale can't spell that name. Set PYTHONUTF8=1."
+        ) from error
+
+
+def _refusal(verb: str, path: PathLike, error: OSError) -> KitError:
+    name = text if len(text := str(path)) < 300 else f"{text[:80]}…{text[-80:]}"
+    return KitError(f"Can't {verb} {name}: {error.strerror or error}.")
 
 
 def existing_file(path: PathLike) -> Path:
+    """The path of a file that can be read."""
     found = as_path(path)
-    if found.is_dir():
-        raise KitError(f"{found} is a folder, not a file.")
-    if not found.exists():
+    if not (mode := _mode(found, "read")):
+        if found.parts[0] in ("http:", "https:"):
+            raise KitError(f"{path} is a web address. Download the file, and give its path.")
+        if os.path.lexists(found):
+            raise KitError(f"{found} is a link to {found.readlink()}, which is missing.")
         where = "" if found.is_absolute() else f" in {Path.cwd()}"
         raise KitError(f"There is no file {found}{where}.")
+    if not stat.S_ISREG(mode):
+        what = "a folder" if stat.S_ISDIR(mode) else "a device or a pipe"
+        raise KitError(f"{found} is {what}, not a file.")
+    try:
+        found.open("rb").close()
+    except OSError as error:
+        raise _refusal("read", found, error) from error
     return found
 
 
-def lookalike(path: Path) -> str | None:
-    """What a file is, if it is one of the things that people mistake for a model."""
-    with path.open("rb") as file:
-        head = file.read(200)
-    start = head.lstrip(b"\xef\xbb\xbf \r\n\t")
-    return (
-        next((what for k, what in _LOOKALIKES.items() if start.startswith(k)), None)
-        if head
-        else "empty"
+def is_among(path: Path, files: Collection[Path]) -> bool:
+    """Whether it is one of `files`, under any name."""
+    for file in files:
+        with suppress(OSError, ValueError):
+            if path.samefile(file):
+                return True
+    return False
+
+
+def check_destination(path: Path, sources: Collection[Path] = ()) -> None:
+    """Refuse a file that can't be written, or one of `sources`, before any work is done."""
+    mode = _mode(path, "write")
+    if mode and not stat.S_ISREG(mode):
+        what = "a folder" if stat.S_ISDIR(mode) else "a device or a pipe"
+        raise KitError(f"{path} is {what}. Give the name of the file to write.")
+    if is_among(path, sources):
+        raise KitError(f"Writing {path} would destroy a file that is read. Give another path.")
+    folder = next(filter(os.path.exists, path.absolute().parents), path.parent)
+    if not folder.is_dir():
+        raise KitError(f"Can't write {path}: {folder} is a file, not a folder.")
+    for place in (folder, path) if mode else (folder,):
+        if not os.access(place, os.W_OK):
+            raise KitError(f"Can't write {path}: {place} is read-only. Give another path.")
+
+
+def failed_path(destination: Path, sources: Collection[Path] = ()) -> Path:
+    """Where a result goes that fails its proof, so that it replaces no good one."""
+    path = destination.with_name(
+        f"{destination.stem.removesuffix('.fixed')}.failed{destination.suffix}"
     )
+    return failed_path(path, sources) if is_among(path, sources) else path
+
+
+@contextmanager
+def system_errors_explained() -> Iterator[None]:
+    """For what the system refuses in passing, such as room in the temporary folder."""
+    try:
+        yield
+    except OSError as error:
+        raise _refusal("use", error.filename or "a file", error) from error
+
+
+def check_room(folder: Path, destination: Path) -> None:
+    """Native code reports a full disk in its own words, or as a file that is cut short."""
+    if (usage := shutil.disk_usage(folder)).total and usage.free < _FULL_BYTES:
+        raise KitError(f"Can't write {destination}: No space left on device.")
 
 
 @contextmanager
 def staging(destination: Path) -> Iterator[Path]:
     """A scratch folder on the destination's disk, from which `publish` is a rename."""
-    if destination.is_dir():
-        raise KitError(f"{destination} is a folder. Give the name of the file to write.")
+    check_destination(destination)
+    with scratch_beside(destination) as folder:
+        yield folder
+
+
+@contextmanager
+def scratch_beside(destination: Path) -> Iterator[Path]:
+    parent = destination.parent
+    new_folders = list(takewhile(lambda folder: not os.path.lexists(folder), destination.parents))
     try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
+        parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(parent)
         with tempfile.TemporaryDirectory(
-            prefix=".kit-", dir=destination.parent, ignore_cleanup_errors=True
+            prefix=f".kit-{_MACHINE}-{os.getpid()}-", dir=parent, ignore_cleanup_errors=True
         ) as folder:
-            yield Path(folder).absolute()
+            try:
+                yield Path(folder).absolute()
+            except Exception:
+                check_room(parent, destination)
+                raise
     except OSError as error:
-        raise KitError(f"Can't write {destination}: {error.strerror or error}.") from error
+        if error.filename and str(Path(str(error.filename)).parent) == tempfile.tempdir:
+            raise _refusal("use the temporary folder", tempfile.gettempdir(), error) from error
+        raise _refusal("write", destination, error) from error
+    finally:
+        with suppress(OSError):  # only folders that stayed empty go
+            for made in new_folders:
+                made.rmdir()
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Scratch folders of killed processes. Of another machine's, only the age is known."""
+    for folder in parent.glob(".kit-*"):
+        if owner := _SCRATCH.fullmatch(folder.name):
+            dead = owner["machine"] == _MACHINE and not psutil.pid_exists(int(owner["process"]))
+            with suppress(OSError):
+                if dead or time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+                    shutil.rmtree(folder)
 
 
 def publish(staged: Path, destination: Path) -> None:
     """Move a finished file into place, after any weights file that stands beside it."""
     for weights in staged.parent.glob("*.data"):
-        weights.replace(destination.with_name(weights.name))
+        if weights != staged:
+            destination.unlink(missing_ok=True)  # the earlier graph must never meet these weights
+            weights.replace(destination.with_name(weights.name))
     staged.replace(destination)

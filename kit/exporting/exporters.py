@@ -1,5 +1,6 @@
 """PyTorch's two exporters. Each takes models that the other can't."""
 
+import io
 import re
 import traceback
 from collections.abc import Callable, Iterator
@@ -10,7 +11,9 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
+from kit.core import interrupts
 from kit.core.errors import ExportError, first_line
+from kit.core.files import in_utf8
 from kit.core.source import causes, source_in_text, source_of_error
 from kit.exporting.job import Flat, Job
 
@@ -82,6 +85,8 @@ def _is_broken(guard: Any, symbol: Any, size: int) -> bool:
 
 def _torchscript(job: Job) -> Capture:
     path = job.scratch / "traced.onnx"
+    # The tracer needs a path only for weights over 2 GB, and takes none that isn't UTF-8.
+    target: Any = str(path) if in_utf8(path) == str(path) else io.BytesIO()
     model: torch.nn.Module = Flat(job.runner)
     with _stage("tracing"), torch.no_grad():
         if any(isinstance(module, torch.jit.ScriptModule) for module in model.children()):
@@ -89,13 +94,15 @@ def _torchscript(job: Job) -> Capture:
         torch.onnx.export(
             model,
             job.fresh_tensors(),
-            str(path),
+            target,
             dynamo=False,
             opset_version=job.opset,
             input_names=job.input_names,
             output_names=job.output_names,
             dynamic_axes=dict(zip(job.input_names, job.axes, strict=True)),
         )
+    if isinstance(target, io.BytesIO):
+        path.write_bytes(target.getbuffer())
     return Capture(ir.load(path))
 
 
@@ -117,7 +124,8 @@ def exporters_for(job: Job) -> list[Exporter]:
 @contextmanager
 def _stage(name: str) -> Iterator[None]:
     try:
-        yield
+        with interrupts.never_lost():
+            yield
     except OSError:
         raise
     except Exception as error:

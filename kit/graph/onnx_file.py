@@ -1,6 +1,7 @@
 """An ONNX file whose structure is in memory and whose weights are on disk."""
 
 import copy
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -13,8 +14,10 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
 from kit.core.errors import KitError
-from kit.core.files import existing_file, lookalike
+from kit.core.files import existing_file, in_utf8
+from kit.core.formats import FAILED_DOWNLOADS, Format, format_of
 from kit.core.specs import shape_text
+from kit.graph.extent import check_extent
 from kit.graph.skim import LARGE_BYTES, point_to, skim
 from kit.graph.walk import Dims, all_tensors, dims_of, dtype_name, fed_inputs
 
@@ -54,13 +57,16 @@ class OnnxFile:
             source = source.path
         path = existing_file(source)
         try:
+            if (kind := format_of(path)) not in (None, Format.ONNX):
+                raise KitError(f"{path} is no ONNX model: it is {kind.value}.")
             model = skim(path)
         except OSError as error:
             raise KitError(f"Can't read {path}: {error.strerror}.") from error
         except (DecodeError, EOFError) as error:
-            raise _not_onnx(path, cut_short=isinstance(error, EOFError)) from error
+            raise _not_onnx(path, kind, cut_short=isinstance(error, EOFError)) from error
         if not model.HasField("graph"):
-            raise _not_onnx(path, cut_short=False)
+            raise _not_onnx(path, kind, cut_short=True)
+        check_extent(model, path.name)
         return cls(path, model)
 
     def copy(self) -> "OnnxFile":
@@ -82,28 +88,50 @@ class OnnxFile:
     def locate(self, tensor: TensorProto) -> tuple[Path, int, int]:
         """The file, offset and length of an external tensor's data."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        location = entries.get("location", "")
-        parts = PureWindowsPath(location)
-        if location != self.path.name and (parts.anchor or ".." in parts.parts):
-            raise KitError(f"The weights of {self.path.name} point outside its folder: {location}")
-        file = self.path.parent / location
-        if not os.path.isfile(file):  # noqa: PTH113 (never raises)
-            raise KitError(
-                f"{self.path.name} keeps its weights in {location}, which is missing. "
-                "Copy that file into the same folder."
-            )
+        file = self._file_named(location := location_of(tensor))
         size = file.stat().st_size
         numbers = [entries.get("offset") or "0", entries.get("length") or "0"]
         if not all(number.isdecimal() for number in numbers):
             raise KitError(f"The place of {tensor.name!r} in {location} is not a number.")
         offset = int(numbers[0])
         length = int(numbers[1]) or max(size - offset, expected_bytes(tensor))
+        suspect = file != self.path and (offset == 0 or offset + length > size)
+        if suspect and (kind := format_of(file)) in FAILED_DOWNLOADS:
+            raise KitError(f"{location} holds no weights: it is {kind.value}.")
         if offset + length > size:
             raise KitError(
                 f"{location} is cut short: it has {size:,} bytes, and {tensor.name!r} ends at "
                 f"{offset + length:,}. Copy or download it again."
             )
         return file, offset, length
+
+    def _file_named(self, location: str) -> Path:
+        name, parts = self.path.name, PureWindowsPath(location)  # splits at either kind of slash
+        if location == in_utf8(name):
+            return self.path
+        if parts.anchor or ".." in parts.parts:
+            raise KitError(f"The weights of {name} point outside its folder: {location}")
+        file = beside(self.path, location)
+        if not os.path.isfile(file):  # noqa: PTH113 (never raises)
+            raise KitError(
+                f"{name} keeps its weights in {location}, which is missing. "
+                "Copy that file into the same folder."
+            )
+        # In a Hugging Face cache, the graph and its weights are both links into one other folder.
+        real, homes = file.resolve(), (self.path.parent.resolve(), self.path.resolve().parent)
+        if not any(map(real.is_relative_to, homes)):
+            raise KitError(
+                f"The weights of {name} point outside its folder: {location} is a link to {real}. "
+                "Put the file itself in the link's place."
+            )
+        if not os.access(file, os.R_OK):
+            raise KitError(f"Can't read {file}: Permission denied.")
+        return file
+
+    def files(self) -> set[Path]:
+        """The graph's file and those of its weights. Raises KitError if any can't be read."""
+        external = filter(uses_external_data, all_tensors(self.model))
+        return {self.path, *(self.locate(tensor)[0] for tensor in external)}
 
     def data_of(self, tensor: TensorProto) -> bytes:
         file, offset, length = self.locate(tensor)
@@ -134,17 +162,26 @@ class OnnxFile:
         if self.size < SINGLE_FILE_LIMIT:
             path.write_bytes(self.with_weights().SerializeToString())
             return
-        model, beside = copy.deepcopy(self.model), path.with_name(f"{path.name}.data")
-        with beside.open("wb") as weights:
+        model, location = copy.deepcopy(self.model), f"{in_utf8(path.name)}.data"
+        with beside(path, location).open("wb") as weights:
             for tensor in filter(uses_external_data, all_tensors(model)):
                 data = self.data_of(tensor)
                 if len(data) < LARGE_BYTES:
                     _embed(tensor, data)
                     continue
                 weights.write(bytes(-weights.tell() % LARGE_BYTES))  # aligned, so it can be mapped
-                point_to(tensor, beside.name, weights.tell(), len(data))
+                point_to(tensor, location, weights.tell(), len(data))
                 weights.write(data)
         path.write_bytes(model.SerializeToString())
+
+
+def location_of(tensor: TensorProto) -> str:
+    return str({entry.key: entry.value for entry in tensor.external_data}.get("location", ""))
+
+
+def beside(graph: Path, location: str) -> Path:
+    """The file that a graph means. It spells the name in UTF-8, whatever the locale."""
+    return graph.parent / os.fsdecode(location.encode())
 
 
 def _embed(tensor: TensorProto, data: bytes) -> None:
@@ -154,15 +191,15 @@ def _embed(tensor: TensorProto, data: bytes) -> None:
 
 
 def expected_bytes(tensor: TensorProto) -> int:
+    if tensor.data_type not in onnx.helper.get_all_tensor_dtypes():
+        raise KitError(f"The weight {tensor.name!r} has the unknown type {tensor.data_type}.")
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
     packed = dtype.name[-1] in "24" and dtype.itemsize == 1
-    return 0 if packed else int(np.prod(tensor.dims)) * dtype.itemsize
+    return 0 if packed else math.prod(tensor.dims) * dtype.itemsize
 
 
-def _not_onnx(path: Path, cut_short: bool) -> KitError:
-    if what := lookalike(path):
-        return KitError(f"{path} is no ONNX model: it is {what}.")
-    with path.open("rb") as file:
-        if cut_short and file.read(1) == b"\x08":
-            return KitError(f"{path} starts like an ONNX model and is cut short. Copy it again.")
-    return KitError(f"{path} is no ONNX model.")
+def _not_onnx(path: Path, kind: Format | None, cut_short: bool) -> KitError:
+    if kind is not Format.ONNX:
+        return KitError(f"{path} is no ONNX model.")
+    fault = "cut short" if cut_short else "damaged"
+    return KitError(f"{path} starts like an ONNX model and is {fault}. Copy it again.")

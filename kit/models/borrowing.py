@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from kit.core import interrupts
 from kit.core.errors import KitError
 
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
@@ -76,9 +77,20 @@ def seeded(seed: int = 0) -> Iterator[None]:
 
 
 @contextmanager
+def _undoing() -> Iterator[ExitStack]:
+    """Callbacks that an interrupt can't stop halfway."""
+    undo = ExitStack()
+    try:
+        yield undo
+    finally:
+        with interrupts.deferred():
+            undo.close()
+
+
+@contextmanager
 def state_restored(model: nn.Module) -> Iterator[None]:
     """Undo what running or tracing leaves on a model: cached grids, counters, fake tensors."""
-    with ExitStack() as undo:
+    with _undoing() as undo:
         for module in model.modules():
             if isinstance(module, torch.jit.ScriptModule):
                 continue
@@ -101,7 +113,7 @@ def borrowed(model: Any) -> Iterator[nn.Module]:
     """The unwrapped model in eval mode, computing as an exported graph would."""
     model = unwrap(model)
     modes = [(module, module.training) for module in model.modules()]
-    with ExitStack() as undo:
+    with _undoing() as undo:
         undo.callback(_restore_modes, modes)
         undo.enter_context(seeded())
         undo.enter_context(state_restored(model))

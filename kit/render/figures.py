@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -50,10 +51,15 @@ def plain_log_axis(axis: Any) -> None:
     axis.set_minor_formatter(lambda value, _: "")
 
 
-def save_figure(figure: Figure, path: PathLike) -> None:
+def figure_path(path: PathLike) -> Path:
     destination = as_path(path)
     if destination.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
         raise KitError(f"{destination.name} needs to end in .png, .svg, .pdf or .jpg.")
+    return destination
+
+
+def save_figure(figure: Figure, path: PathLike) -> None:
+    destination = figure_path(path)
     with staging(destination) as scratch:
         figure.savefig(scratch / destination.name, dpi=150)
         publish(scratch / destination.name, destination)

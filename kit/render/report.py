@@ -8,7 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from kit.core.errors import KitError
-from kit.core.files import PathLike, as_path, publish, staging
+from kit.core.files import PathLike, as_path, check_destination, publish, staging
 from kit.render.blocks import Code, Fields, to_html
 from kit.render.result import Result
 
@@ -43,12 +43,13 @@ def report_path(path: PathLike) -> Path:
     """Only .html is taken, so that a slip can't write over a model."""
     destination = as_path(path)
     if destination.suffix.lower() not in (".html", ".htm"):
-        raise KitError(f"A report's name needs to end in .html, and {destination.name!r} doesn't.")
+        raise KitError(f"A page's name needs to end in .html, and {destination.name!r} doesn't.")
     return destination
 
 
 def save_report(result: Result, path: PathLike) -> Path:
     destination = report_path(path)
+    check_destination(destination, [v for v in vars(result).values() if isinstance(v, Path)])
     page = report_html(result)
     with staging(destination) as scratch:
         (scratch / destination.name).write_text(page, "utf-8", "backslashreplace")

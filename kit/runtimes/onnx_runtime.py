@@ -1,15 +1,21 @@
 """Running a file in ONNX Runtime, on the CPU."""
 
+import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from onnx import ValueInfoProto
+from onnx import ModelProto, ValueInfoProto
+from onnx.external_data_helper import uses_external_data
 
+from kit.core.files import in_utf8
 from kit.graph.onnx_file import SINGLE_FILE_LIMIT, OnnxFile
 from kit.graph.provenance import source_of
+from kit.graph.skim import point_to
 from kit.graph.walk import all_nodes, all_tensors, depending_on_data, dtype_name
 from kit.runtimes.runner import RunError
 
@@ -19,6 +25,16 @@ _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
     r"|\S+\.(?:h|cc):\d+ (?:.*?\)(?: const)? (?=\S))?|Non-zero status code returned "
 )
+
+
+@dataclass
+class _NativePath:
+    """ONNX Runtime takes text only if it is valid UTF-8, and takes plain bytes for a model."""
+
+    path: Path
+
+    def __fspath__(self) -> bytes:
+        return os.fsencode(self.path)
 
 
 class OrtRunner:
@@ -41,14 +57,13 @@ class OrtRunner:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        source: str | bytes = str(file.path)
+        source: _NativePath | bytes = _NativePath(file.path)
         if taps:
-            model = file.with_weights() if file.size < SINGLE_FILE_LIMIT else file.copy().model
+            model = file.with_weights() if file.size < SINGLE_FILE_LIMIT else _mapped(file, options)
             extra = [name for name in taps if name not in self.output_names]
             model.graph.output.extend(ValueInfoProto(name=name) for name in extra)
             source = model.SerializeToString()
             del model
-            options.add_session_config_entry(_WEIGHTS_FOLDER, str(file.path.parent))
         try:
             self.session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # its errors share no narrower base
@@ -75,6 +90,18 @@ class OrtRunner:
         named = {name for match in _NODE.findall(message) for name in match if name}
         sources = (source_of(node) for node in all_nodes(self.file.model) if node.name in named)
         return RunError(_NOISE.sub("", message)[:400], next(filter(None, sources), None))
+
+
+def _mapped(file: OnnxFile, options: ort.SessionOptions) -> ModelProto:
+    """A graph to load from memory. ONNX Runtime then follows no link out of the weights' folder."""
+    real = {path: path.resolve() for path in file.files()}
+    folder = Path(os.path.commonpath([path.parent for path in real.values()]))
+    options.add_session_config_entry(_WEIGHTS_FOLDER, os.fsencode(folder))
+    model = file.copy().model
+    for tensor in filter(uses_external_data, all_tensors(model)):
+        path, offset, length = file.locate(tensor)
+        point_to(tensor, in_utf8(real[path].relative_to(folder)), offset, length)
+    return model
 
 
 def _detections(file: OnnxFile) -> set[str]:

@@ -23,6 +23,11 @@ WORKERS = Path(__file__).with_name("workers")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 
 
+def _in_utf8_mode(path: Path) -> str:
+    """The path as the child spells it, which runs in UTF-8 mode whatever this locale is."""
+    return os.fsencode(path).decode(errors="surrogateescape")
+
+
 class ToolError(RunError):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -47,7 +52,7 @@ class Child:
         flags = "-uP" if python == Path(sys.executable) else "-uPEs"
         with (self.folder / "log").open("wb") as log:
             self._process = subprocess.Popen(
-                [python, flags, WORKERS / "serve.py", WORKERS / f"{self.target.name}.py"],
+                [python, "-Xutf8", flags, WORKERS / "serve.py", WORKERS / f"{self.target.name}.py"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -84,7 +89,7 @@ class Child:
             raise self.stopped
         assert self._process.stdin
         with suppress(OSError):  # a child that died is noticed below
-            self._process.stdin.write(json.dumps(request, default=str).encode() + b"\n")
+            self._process.stdin.write(json.dumps(request, default=_in_utf8_mode).encode() + b"\n")
             self._process.stdin.flush()
         if not (line := self._wait(doing)):
             status = self._process.wait()

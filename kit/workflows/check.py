@@ -6,6 +6,7 @@ from kit.diagnosis.examine import examine
 from kit.diagnosis.report import Report
 from kit.graph.onnx_file import OnnxFile
 from kit.render.calls import recorded
+from kit.workflows.opening import NEVER_RUNS
 
 
 @recorded
@@ -20,7 +21,7 @@ def check(
     that converter is tried on a copy, and its answer is among the findings.
     """
     report = examine(OnnxFile.open(file), inputs, scan_weights=scan_weights)
-    if target is not None:
+    if target is not None and not any(error.code in NEVER_RUNS for error in report.errors):
         from kit.workflows.convert_checks import with_answer  # a plain check needs no runtime
 
         return with_answer(report, target, inputs)

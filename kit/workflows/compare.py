@@ -1,14 +1,15 @@
 """`compare`: a model against a file, or two files."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kit.core import progress
 from kit.core.errors import KitError
-from kit.core.files import unquote
+from kit.core.files import existing_file, system_errors_explained, unquote
+from kit.core.formats import Format, format_of
 from kit.graph.onnx_file import OnnxFile
 from kit.parity.comparison import Comparison
 from kit.parity.data import Slot
@@ -21,9 +22,11 @@ from kit.render.calls import recorded
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError, Runner
 from kit.workflows.compare_layers import add_layers
+from kit.workflows.opening import open_to_run
 
 
 @recorded
+@system_errors_explained()
 def compare(
     reference: Any,
     candidate: Any,
@@ -44,7 +47,7 @@ def compare(
         raise KitError("The model goes first, and the file second: compare(model, file).")
     if preprocess and data is None:
         raise KitError("preprocess is applied to data=, and none was given.")
-    file = OnnxFile.open(candidate)
+    file = open_to_run(candidate)
     with progress.shown(), reference_side(reference, file, inputs) as (runner, slots):
         samples = None if data is None else Samples(data, slots, preprocess)
         result = compare_with(runner, slots, file, tolerance, brief=layers, own_data=samples or ())
@@ -90,16 +93,19 @@ def compare_with(
 
 
 def is_onnx_file(side: Any) -> bool:
-    if isinstance(side, str | Path):
-        return unquote(str(side)).lower().endswith(".onnx")
-    return hasattr(side, "status")
+    if not isinstance(side, str | Path):
+        return hasattr(side, "status")
+    with suppress(KitError):  # it may be a model's name
+        if format_of(existing_file(side)) is Format.ONNX:
+            return True
+    return unquote(str(side)).lower().endswith(".onnx")
 
 
 @contextmanager
 def reference_side(side: Any, file: OnnxFile, inputs: Any) -> Iterator[tuple[Runner, list[Slot]]]:
     """A runner for the reference, and example inputs for it and for `file`."""
     if is_onnx_file(side):
-        yield _file_side(OnnxFile.open(side), file, inputs)
+        yield _file_side(open_to_run(side), file, inputs)
         return
     from kit.models.borrowing import borrowed  # two files need no torch
     from kit.workflows.load import load_model

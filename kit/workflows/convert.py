@@ -1,17 +1,24 @@
 """`convert`: carry a model on to TensorRT, LiteRT, Core ML or OpenVINO."""
 
 import math
+import os
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from onnx.external_data_helper import uses_external_data
-
-from kit.core import progress
+from kit.core import interrupts, progress
 from kit.core.errors import KitError
-from kit.core.files import PathLike, as_path, publish, staging
+from kit.core.files import (
+    PathLike,
+    as_path,
+    check_destination,
+    check_room,
+    failed_path,
+    is_among,
+    scratch_beside,
+)
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.walk import all_tensors
+from kit.graph.publishing import publish_model
 from kit.parity.tolerance import Tolerance
 from kit.render.calls import recorded
 from kit.targets import target_named
@@ -23,6 +30,7 @@ from kit.workflows.compare import is_onnx_file
 from kit.workflows.convert_attempt import attempt
 from kit.workflows.convert_result import Conversion
 from kit.workflows.convert_sources import Source, default_stem, opened, plainer
+from kit.workflows.opening import open_to_run
 
 TIME_LIMIT = 900.0
 
@@ -51,23 +59,26 @@ def convert(
     if profile and not chosen.profiles:
         raise KitError(f"{chosen.title} takes no profile. Give it sizes with inputs=.")
     chosen.require()
-    original = OnnxFile.open(source) if is_onnx_file(source) else None
+    original = open_to_run(source) if is_onnx_file(source) else None
     good = _destination(chosen, default_stem(source) if path is None else _named(path, chosen))
-    bad = good.with_name(f"{good.stem}.failed{good.suffix}")
-    for destination in (good, bad):
-        _check_free(destination, chosen, original)
-    # Staging is for a file, and a Core ML package is a folder.
-    with progress.shown(), staging(good.with_name(f"{good.name}.new")) as folder:
-        scratch = folder.absolute()
-        with opened(source, chosen, inputs, scratch) as given:
-            ranges: Profile = {}
-            if chosen.profiles and given.file:
-                ranges = profile_for(given.file, given.slots, profile)
-            result, given = _best_attempt(given, chosen, ranges, tolerance, time_limit)
-            if result.path:
-                final = bad if result.status == "failed" else good
-                result.command = _by_hand(given, chosen, ranges, original, final, scratch)
-                result.path = _publish(result.path, final, chosen)
+    read = original.files() if original else set()
+    _check_free(good, chosen, read)
+    _check_free(bad := failed_path(good, read), chosen, read)
+    with (
+        progress.shown(),
+        scratch_beside(good) as scratch,
+        opened(source, chosen, inputs, scratch) as given,
+    ):
+        ranges: Profile = {}
+        if chosen.profiles and given.file:
+            ranges = profile_for(given.file, given.slots, profile)
+        result, given = _best_attempt(given, chosen, ranges, tolerance, time_limit)
+        if result.status == "failed":
+            check_room(scratch, good)
+        if result.path:
+            final = bad if result.status == "failed" else good
+            result.command = _by_hand(given, chosen, ranges, original, final, scratch)
+            result.path = _publish(result.path, final, chosen)
     return result
 
 
@@ -96,7 +107,7 @@ def _best_attempt(
 
 def _named(path: PathLike, target: Target) -> Path:
     found = as_path(path)
-    if found.is_dir() and found.suffix.lower() not in target.suffixes:
+    if os.path.isdir(found) and found.suffix.lower() not in target.suffixes:  # noqa: PTH112
         raise KitError(f"{found} is a folder. Give the name of the file to write.")
     return found
 
@@ -106,20 +117,14 @@ def _destination(target: Target, path: Path) -> Path:
     return path if known else path.with_name(path.name + target.suffixes[0])
 
 
-def _check_free(path: Path, target: Target, original: OnnxFile | None) -> None:
+def _check_free(path: Path, target: Target, read: set[Path]) -> None:
     """Only an earlier result may be replaced."""
-    if path.is_dir() and not (path / "Manifest.json").is_file():
-        raise KitError(f"{path} is a folder, and no earlier result. Give another path.")
-    written = [path]
+    if not os.path.isfile(path / "Manifest.json"):  # noqa: PTH113 (a Core ML package is a folder)
+        check_destination(path, read)
     if target.companion and (companion := path.with_suffix(target.companion)).exists():
         if not path.exists():
             raise KitError(f"Writing {path} would replace {companion.name}. Give another path.")
-        written.append(companion)
-    if original:
-        external = filter(uses_external_data, all_tensors(original.model))
-        read = {original.path, *(original.locate(tensor)[0] for tensor in external)}
-        if any(file.exists() and file.samefile(other) for file in written for other in read):
-            raise KitError(f"Writing {path} would destroy the source. Give another path.")
+        check_destination(companion, read)
 
 
 def _by_hand(
@@ -137,18 +142,19 @@ def _by_hand(
         given = original.path
     else:
         given = result.with_name(f"{result.name}.onnx")
-        while original and given.exists() and given.samefile(original.path):
+        while original and is_among(given, original.files()):
             given = given.with_name(f"{given.name}.onnx")
-        (folder := scratch / "kept").mkdir()
-        source.file.save(folder / given.name)
-        publish(folder / given.name, given)
+        source.file.save(kept := scratch / "kept.onnx")
+        publish_model(kept, given)
     return target.command(given, result, shape_ranges(source.slots, profile))
 
 
 def _publish(built: Path, destination: Path, target: Target) -> Path:
-    if target.companion:
-        built.with_suffix(target.companion).replace(destination.with_suffix(target.companion))
-    if built.is_dir() and destination.exists():
-        destination.replace(built.with_name("replaced"))  # a rename can't go over a folder
-    built.replace(destination)
+    with interrupts.deferred():
+        # A rename can't go over a folder, and an earlier graph must never meet the new weights.
+        if (built.is_dir() or target.companion) and destination.exists():
+            destination.replace(built.with_name("replaced"))
+        if target.companion:
+            built.with_suffix(target.companion).replace(destination.with_suffix(target.companion))
+        built.replace(destination)
     return destination

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from kit.core import progress
+from kit.core.files import system_errors_explained
 from kit.core.findings import Finding
 from kit.diagnosis.examine import examine
 from kit.diagnosis.report import Report
-from kit.graph.onnx_file import OnnxFile
 from kit.render.blocks import Block, Code, Table, Verdict, listed
 from kit.render.calls import recorded
 from kit.render.result import Result, Status
@@ -17,6 +17,7 @@ from kit.targets import TARGETS, target_named
 from kit.targets.target import Target
 from kit.workflows.convert import TIME_LIMIT, convert
 from kit.workflows.convert_result import Conversion
+from kit.workflows.opening import open_to_run
 
 
 @dataclass
@@ -47,8 +48,8 @@ class TargetTable(Result):
 @recorded
 def check_targets(file: Any, *, inputs: Any = None, time_limit: float = TIME_LIMIT) -> TargetTable:
     """Which of the installed targets accept this ONNX file? `time_limit` is for each."""
-    source = file if hasattr(file, "status") else examine(OnnxFile.open(file))
-    name = OnnxFile.open(source).path.name
+    opened = open_to_run(file)
+    source, name = file if hasattr(file, "status") else examine(opened), opened.path.name
     with progress.shown():
         answers = [_answer(source, target, inputs, time_limit) for target in TARGETS]
     yes, no = ([a.title for a in answers if a.accepts is verdict] for verdict in (True, False))
@@ -68,7 +69,7 @@ def _answer(source: Result, target: Target, inputs: Any, time_limit: float) -> A
 
 
 def _tried(source: Result, target: Target, inputs: Any, time_limit: float) -> Conversion:
-    with tempfile.TemporaryDirectory() as folder:
+    with system_errors_explained(), tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "tried"
         result = convert(source, target.name, path, inputs=inputs, time_limit=time_limit)
     result.path, result.command = None, ""

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from kit.core import progress
+from kit.core import interrupts, progress
 from kit.core.errors import ExportError, KitError
-from kit.core.files import PathLike, as_path, publish, staging
+from kit.core.files import PathLike, as_path, failed_path, staging, unquote
 from kit.exporting.advice import BATCH_OF_ONE
 from kit.exporting.exporters import EXPORTERS, exporters_for
 from kit.exporting.job import Job
 from kit.graph.onnx_file import OnnxFile
+from kit.graph.publishing import check_model_destination, publish_model
 from kit.graph.walk import unused_name
 from kit.models.borrowing import borrowed, unwrap
 from kit.models.dynamic import dynamic_axes
@@ -60,18 +61,18 @@ def export(
     """
     _check_options(opset, exporter)
     lowering = Lowering.of(precision, calibration, preprocess, keep_fp32)
-    with progress.shown():
+    destination = as_path(path) if path is not None else default_path(model)
+    check_model_destination(destination)
+    with progress.shown(), staging(destination) as scratch:
         loaded = load_model(model) if isinstance(model, str | Path) else model
-        with borrowed(loaded) as module:
-            destination = as_path(path) if path is not None else default_path(model)
-            with staging(destination) as scratch:
-                job, plan = _prepare(module, inputs, dynamic, opset and int(opset), scratch)
-                chosen = [e for e in EXPORTERS if e.name == exporter] or exporters_for(job)
-                result = Attempts(job, plan, destination.name, tolerance).best(chosen)
-                if lowering and result.status != "failed":
-                    _lower(result, lowering, plan)
-                final = _failed(destination) if result.status == "failed" else destination
-                publish(_renamed(result.path, final.name), final)
+        with borrowed(loaded) as module, interrupts.never_lost():
+            job, plan = _prepare(module, inputs, dynamic, opset and int(opset), scratch)
+            chosen = [e for e in EXPORTERS if e.name == exporter] or exporters_for(job)
+            result = Attempts(job, plan, tolerance).best(chosen)
+            if lowering and result.status != "failed":
+                _lower(result, lowering, plan)
+        final = failed_path(destination) if result.status == "failed" else destination
+        publish_model(result.path, final)
     result.path = final
     result.notes += filter(None, [job.runner.entry.note])
     if is_untrained(module):
@@ -100,21 +101,8 @@ def _check_options(opset: Any, exporter: str | None) -> None:
 
 def default_path(model: Any) -> Path:
     named = isinstance(model, str | Path)
-    name = re.split(r"[:/\\]", str(model))[-1] if named else type(unwrap(model)).__name__
+    name = re.split(r"[:/\\]", unquote(str(model)))[-1] if named else type(unwrap(model)).__name__
     return Path(re.sub(r"[^\w.-]+", "_", name).lower() + ".onnx")
-
-
-def _renamed(staged: Path, name: str) -> Path:
-    """A file over 2 GB names its weights file, which must not replace that of an earlier export."""
-    if name == staged.name or not staged.with_name(f"{staged.name}.data").exists():
-        return staged
-    (folder := staged.with_name("renamed")).mkdir()
-    OnnxFile.open(staged).save(folder / name)
-    return folder / name
-
-
-def _failed(path: Path) -> Path:
-    return path.with_name(f"{path.stem}.failed{path.suffix}")
 
 
 def _prepare(

@@ -32,8 +32,8 @@ _CHEAP_INPUT = 200_000  # numbers
 
 
 class Attempts:
-    def __init__(self, job: Job, plan: Plan, file_name: str, tolerance: Tolerance | None) -> None:
-        self.job, self.plan, self.file_name, self.tolerance = job, plan, file_name, tolerance
+    def __init__(self, job: Job, plan: Plan, tolerance: Tolerance | None) -> None:
+        self.job, self.plan, self.tolerance = job, plan, tolerance
         self.watched = WatchedRunner(job.runner)
         self.log = io.StringIO()
         self.outcomes: list[tuple[str, Export | ExportError]] = []
@@ -82,7 +82,7 @@ class Attempts:
     def _next_path(self) -> Path:
         folder = self.job.scratch / str(len(self.outcomes))
         (folder / "work").mkdir(parents=True)
-        return folder / self.file_name
+        return folder / "model.onnx"
 
     def _export(self, exporter: Exporter, label: str, len_readers: list) -> Export | ExportError:
         progress.step(f"Exporting with {label}")

@@ -1,21 +1,19 @@
 """`fix`: repair a file, check the result, and prove as much of it as can be proved."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from onnx.external_data_helper import uses_external_data
-
-from kit.core import progress
-from kit.core.errors import KitError
-from kit.core.files import PathLike, as_path, publish, staging
+from kit.core import interrupts, progress
+from kit.core.files import PathLike, as_path, failed_path, staging
 from kit.core.specs import InputSpec
 from kit.diagnosis.examine import examine
 from kit.diagnosis.report import Report
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.walk import all_tensors
+from kit.graph.publishing import check_model_destination, publish_model
 from kit.parity.file_inputs import slots_for, specs_for
 from kit.parity.samples import Preprocess
 from kit.render.blocks import count
@@ -28,8 +26,10 @@ from kit.workflows.compare import is_onnx_file
 from kit.workflows.fix_proof import Outcome, Prover
 from kit.workflows.fix_result import Fix
 from kit.workflows.lowering import Lowering, adopt
+from kit.workflows.opening import open_to_run
 
 _MAX_ATTEMPTS = 32
+_STAGED = "fixed.onnx"
 
 
 @dataclass
@@ -61,7 +61,7 @@ def fix(
     is written as NAME.failed.onnx. `precision` and the options after it are as for `export`.
     """
     lowering = Lowering.of(precision, calibration, preprocess, keep_fp32)
-    original = OnnxFile.open(file)
+    original = open_to_run(file)
     good, bad = _destinations(original, path, reference)
     specs = specs_for(original, inputs)
     shapes, given_batch = split_batch(original, specs)
@@ -78,20 +78,13 @@ def fix(
             reference = load_model(reference)
         progress.step(f"Checking {original.path.name}")
         before = examine(original)
-        attempts = _attempts(original, wishes, specs, reference, scratch)
-        chosen = next(attempts)
-        if reference is not None and chosen.outcome.status == "failed":
-            others = islice(attempts, _MAX_ATTEMPTS - 1)
-            chosen = next((other for other in others if other.outcome.status != "failed"), chosen)
-        destination = bad if chosen.outcome.status == "failed" else good
-        # Saved again, since a weights file is referred to by its final name.
-        (folder := scratch / "final").mkdir()
-        chosen.draft.file.save(final := folder / destination.name)
-        lowered = None
-        if lowering and destination == good:
-            lowered = lowering.apply(final, slots_for(OnnxFile.open(final), None))
-            destination = bad if lowered.status == "failed" else good
-        publish(final, destination)
+        with interrupts.never_lost():
+            chosen, staged = _best(original, wishes, specs, reference, scratch), scratch / _STAGED
+            lowered = None
+            if lowering and chosen.outcome.status != "failed":
+                lowered = lowering.apply(staged, slots_for(OnnxFile.open(staged), None))
+        destination = bad if (lowered or chosen.outcome).status == "failed" else good
+        publish_model(staged, destination)
     chosen.after.path = destination
     outcome, draft = chosen.outcome, chosen.draft
     message = outcome.message
@@ -114,6 +107,21 @@ def fix(
     return result
 
 
+def _best(
+    original: OnnxFile, wishes: Wishes, specs: dict[str, InputSpec], reference: Any, scratch: Path
+) -> _Attempt:
+    """The first attempt that doesn't fail, else the first. Its file is the one left staged."""
+    attempts = _attempts(original, wishes, specs, reference, scratch)
+    first = next(attempts)
+    if reference is None or first.outcome.status != "failed":
+        return first
+    for other in islice(attempts, _MAX_ATTEMPTS - 1):
+        if other.outcome.status != "failed":
+            return other
+    first.draft.file.save(scratch / _STAGED)
+    return first
+
+
 def _attempts(
     original: OnnxFile, wishes: Wishes, specs: dict[str, InputSpec], reference: Any, scratch: Path
 ) -> Iterator[_Attempt]:
@@ -121,7 +129,7 @@ def _attempts(
     queue: list[tuple[int, ...]] = [()]
     for picks in queue:
         draft = Draft(original, wishes, picks)
-        draft.file.save(staged := scratch / "fixed.onnx")
+        draft.file.save(staged := scratch / _STAGED)
         fixed = OnnxFile.open(staged)
         progress.step("Checking the result")
         after = examine(fixed)
@@ -143,27 +151,11 @@ def _destinations(original: OnnxFile, path: PathLike | None, reference: Any) -> 
         good = original.path.with_name(f"{original.path.stem}.fixed.onnx")
     else:
         good = as_path(path)
-        good = good if good.suffix or good.is_dir() else good.with_suffix(".onnx")
-    sources = [original]
+        if not (good.suffix or os.path.isdir(good)):  # noqa: PTH112 (never raises)
+            good = good.with_suffix(".onnx")
+    read = original.files()
     if reference is not None and is_onnx_file(reference):
-        sources.append(OnnxFile.open(reference))
-    kept = {source.path for source in sources}
-    for source in sources:
-        kept.update(
-            source.locate(tensor)[0]
-            for tensor in all_tensors(source.model)
-            if uses_external_data(tensor)
-        )
-
-    def is_kept(candidate: Path) -> bool:
-        written = (candidate, candidate.with_name(f"{candidate.name}.data"))
-        return any(file.exists() and file.samefile(other) for file in written for other in kept)
-
-    if good.is_dir():
-        raise KitError(f"{good} is a folder. Give the name of the file to write.")
-    if is_kept(good):
-        raise KitError(f"Writing {good} would destroy a file that fix reads. Give another path.")
-    bad = good.with_name(f"{good.stem.removesuffix('.fixed')}.failed.onnx")
-    while is_kept(bad):
-        bad = bad.with_name(f"{bad.stem}.failed.onnx")
+        read |= open_to_run(reference).files()
+    check_model_destination(good, read)
+    bad = failed_path(good, read)
     return good, bad

@@ -1,5 +1,6 @@
 """`load_model`."""
 
+import os
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,8 @@ from kit.models.loading.code import from_code, names_code
 from kit.models.loading.saved import read_saved
 from kit.models.zoos import ZOOS, Zoo
 from kit.render.calls import recorded
+
+_LONGEST_NAME = 255
 
 
 @recorded
@@ -81,7 +84,7 @@ def _from_zoo(zoo: Zoo, name: str, pretrained: bool, arguments: dict[str, Any]) 
 
 def _saved_file(text: str) -> Path:
     path = as_path(text)
-    if path.suffix or path.exists():
+    if path.suffix or os.path.lexists(path) or len(path.parts) > 1 or len(text) > _LONGEST_NAME:
         return existing_file(path)
     sources = [entry.source for entry in list_models()]
     same = [known for known in sources if known.partition(":")[2] == text.lower()]

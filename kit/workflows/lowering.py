@@ -139,6 +139,8 @@ class Lowering:
                     to_fp16(file.with_weights(), kept, path)
                 else:
                     to_int8(file.with_weights(), kept, [batch.arrays for batch in batches], path)
+        except OSError:
+            raise
         except Exception as error:  # its errors share no narrower base
             reason = first_line(error)
             raise KitError(f"ONNX Runtime can't convert to {self.precision}: {reason}") from error

@@ -10,8 +10,8 @@ import numpy as np
 
 from kit.core import progress
 from kit.core.errors import KitError
+from kit.core.files import system_errors_explained
 from kit.core.specs import check_size
-from kit.graph.onnx_file import OnnxFile
 from kit.parity.data import SIMILAR, Slot, draw
 from kit.parity.file_inputs import batch_name, slots_for
 from kit.render.calls import recorded
@@ -19,12 +19,14 @@ from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError, Runner
 from kit.runtimes.stopwatch import time_calls
 from kit.workflows.compare import is_onnx_file, reference_side
+from kit.workflows.opening import open_to_run
 from kit.workflows.timing_result import Timing, TimingRow
 
 _BATCHES = (1, 2, 4, 8)
 
 
 @recorded
+@system_errors_explained()
 def time_it(
     reference: Any,
     file: Any = None,
@@ -48,7 +50,7 @@ def time_it(
         raise KitError(f"batches are whole numbers from 1 up, not {batches!r}.")
     if not (_is_count(runs, 1) and _is_count(warmup, 0)):
         raise KitError(f"runs is 1 or more and warmup is 0 or more, not {runs!r} and {warmup!r}.")
-    opened = OnnxFile.open(file)
+    opened = open_to_run(file)
     context: Any = (
         nullcontext((None, slots_for(opened, inputs)))
         if reference is None

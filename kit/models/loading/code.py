@@ -15,6 +15,7 @@ from torch import nn
 
 from kit.core.errors import KitError, did_you_mean, first_line
 from kit.core.files import existing_file
+from kit.core.formats import FAILED_DOWNLOADS, format_of
 from kit.core.source import source_of_error
 
 _FILE = re.compile(r"(.+?\.py[\"']?)(?:\s*::?\s*([\w.]+)\s*(\(.*\))?)?", re.DOTALL)
@@ -41,6 +42,8 @@ def from_code(source: str, arguments: dict[str, Any]) -> nn.Module:
     in_file = _FILE.fullmatch(source)
     place, name, call = (in_file or _MODULE.fullmatch(source)).groups()  # type: ignore[union-attr]
     path = existing_file(place).resolve() if in_file else None
+    if path and (kind := format_of(path)) in FAILED_DOWNLOADS:
+        raise KitError(f"{place} is no Python code: it is {kind.value}.")
     args, kwargs = _literal_arguments(call or "()")
     try:
         with importable([path.parent, Path.cwd()] if path else [Path.cwd()]):

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load, load_file
 
 from kit.core.errors import KitError, first_line
-from kit.core.files import PICKLE, ZIP, lookalike
+from kit.core.files import in_utf8, system_errors_explained
+from kit.core.formats import CHECKPOINTS, Format, format_of
 from kit.core.quiet import captured
 from kit.models.loading.code import importable
 
@@ -26,37 +27,44 @@ _FORCE_SAFE = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
 def read_saved(path: Path, trust: bool, repository: Path | None) -> Any:
     """Whatever the file holds, on the CPU."""
-    if path.suffix.lower() == ".onnx":
-        raise KitError(f"{path.name} is already ONNX. Open it with kit.check or kit.view.")
-    try:
-        with captured(io.StringIO()):
-            return _read(path, trust, repository)
-    except Exception as error:
-        if (what := lookalike(path)) not in (None, ZIP, PICKLE):
-            raise KitError(f"{path} is no PyTorch file: it is {what}.") from error
-        if isinstance(error, KitError):
+    if (kind := format_of(path)) and kind not in CHECKPOINTS:
+        raise KitError(f"{path} is no PyTorch file: it is {kind.value}.")
+    with system_errors_explained(), captured(io.StringIO()):
+        try:
+            return _read(path, kind, trust, repository)
+        except KitError:
             raise
-        raise KitError(
-            f"Can't read {path} with PyTorch. It may be damaged or cut short: {first_line(error)}"
-        ) from error
+        except Exception as error:
+            raise KitError(
+                f"Can't read {path} with PyTorch. It may be damaged or cut short: "
+                f"{first_line(error)}"
+            ) from error
 
 
-def _read(path: Path, trust: bool, repository: Path | None) -> Any:
-    if path.suffix.lower() == ".safetensors":
-        return load_file(path)
+def _read(path: Path, kind: Format | None, trust: bool, repository: Path | None) -> Any:
+    if kind is Format.SAFETENSORS or (not kind and path.suffix.lower() == ".safetensors"):
+        # Mapping the file needs a name in UTF-8.
+        return load_file(path) if in_utf8(path) == str(path) else load(path.read_bytes())
     members = []
-    if zipfile.is_zipfile(path):
+    if kind is Format.ZIP:
+        if not zipfile.is_zipfile(path):
+            raise KitError(f"{path} starts like a checkpoint and is cut short. Copy it again.")
         with zipfile.ZipFile(path) as archive:
             members = [name.rpartition("/")[2] for name in archive.namelist()]
     if "constants.pkl" in members:
-        return torch.jit.load(path, map_location="cpu")
+        with path.open("rb") as file:
+            return torch.jit.load(file, map_location="cpu")
     if "archive_format" in members or "serialized_exported_program.json" in members:
         return _exported_program(path, members, trust)
+    if kind is Format.ZIP and "data.pkl" not in members:
+        raise KitError(
+            f"{path} is no PyTorch file: it is an ordinary zip archive. Unpack it first."
+        )
     try:
-        with torch.serialization.safe_globals(_PLAIN_DATA):
-            return torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(_PLAIN_DATA), path.open("rb") as file:
+            return torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
-        if lookalike(path) not in (ZIP, PICKLE):
+        if not kind:
             raise KitError(f"{path} is no PyTorch file.") from None
         if not trust:
             raise _needs_trust(path) from None
