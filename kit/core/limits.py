@@ -2,3 +2,14 @@
 
 MAX_NODES = 500_000  # with subgraphs, and with a function's nodes counted at every call
 MAX_NESTING = 64  # subgraphs and function calls inside each other
+
+MAX_LOOP_ROUNDS = 10**8  # of a Loop whose condition never ends it
+
+MAX_SPEC_CHARACTERS = 10_000  # in one line of typed shapes
+MAX_ELEMENTS = 2**40  # in one typed shape, whether or not it will be filled with numbers
+MAX_CFG_BYTES = 2**22
+MAX_CFG_NUMBER = 2**16  # a width, a count of filters, a stride
+
+# Work that fills tensors is limited by the memory that is free: see kit.core.memory.
+MAX_GUESS_ELEMENTS = 2**23  # in an input that probing makes up
+MAX_GUESS_BYTES = 2**28  # of activations, for a guess that is known to fail

@@ -1,6 +1,7 @@
 """Input specs: `[name:]shape[:type]`, with the shape written in any of the usual ways."""
 
 import math
+import os
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -14,8 +15,8 @@ import numpy as np
 from kit.core.datafiles import DATA_SUFFIXES, read_arrays
 from kit.core.errors import KitError, did_you_mean
 from kit.core.files import as_path, existing_file, unquote
+from kit.core.limits import MAX_ELEMENTS, MAX_SPEC_CHARACTERS
 
-MAX_ELEMENTS = 2**28
 DTYPES = ["float32", "float16", "float64", "bfloat16", "bool"]
 DTYPES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (64, 32, 16, 8)]
 _ALIASES = {"float": "float32", "half": "float16", "double": "float64", "long": "int64"}
@@ -24,6 +25,9 @@ _ALIASES |= {f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits 
 _ALIASES |= {"i32": "int32", "i64": "int64", "i8": "int8", "u8": "uint8"}
 _WRAPPER = re.compile(r"(?:shape\s*=\s*)?(?:torch\.Size|torch\.randn?|tuple)?\s*[(\[](.*)[)\]]")
 _AXIS = re.compile(r"(?:([^\W\d]\w*)=)?(\d{1,18})|([^\W\d]\w*)|-1|\?", re.ASCII)
+_LED = re.compile(r"([^\W\d][\w./]*) ?(\[.*\])")  # Netron's float32[1,3], OpenVINO's images[1,3]
+_LAST_WORD = re.compile(r"[ ,](?:dtype ?= ?)?([A-Za-z.]+\d*)$")
+_THOUSANDS = re.compile(r"(?:[\dA-Z?] ?| )[xX×✕*] ?(\d{1,3}[, ]\d{3})(?!\d)")
 _EXAMPLES = "Write it like 1x3x224x224, N,3,224,224 or images:1x3x640x640:float16."
 
 
@@ -48,10 +52,10 @@ def shape_text(shape: Sequence[int | str | None] | None) -> str:
 
 
 def check_size(shape: Sequence[int]) -> None:
-    if (count := math.prod(shape)) > MAX_ELEMENTS:
+    if math.prod(shape) > MAX_ELEMENTS:
         raise KitError(
-            f"An input of {shape_text(shape)} holds {count:,} numbers, and the limit is "
-            f"{MAX_ELEMENTS:,}. Is one of the sizes mistyped?"
+            f"An input of {shape_text(shape):.80} holds more than {MAX_ELEMENTS:,} numbers, which "
+            "is the limit. Is one of the sizes mistyped?"
         )
 
 
@@ -65,7 +69,8 @@ def is_shape(value: Any) -> bool:
 
     def is_axis(item: Any) -> bool:
         named = isinstance(item, str) and _AXIS.fullmatch(item) and not re.search(r"\dx", item)
-        return bool(named) or item is None or isinstance(item, Integral)
+        number = isinstance(item, Integral) and not isinstance(item, bool)
+        return bool(named) or item is None or number
 
     return isinstance(value, tuple | list) and bool(value) and all(map(is_axis, value))
 
@@ -109,18 +114,22 @@ def _from_text(text: str) -> list[InputSpec]:
     pieces = [piece for piece in re.split(r"[;\n]", text) if piece.strip()]
     if len(pieces) > 1 and not _is_file(text):
         return [spec for piece in pieces for spec in _from_text(piece)]
+    if len(text) > MAX_SPEC_CHARACTERS or "\0" in text:
+        raise KitError(f"{text[:30]!r}... is no shape and no data file. {_EXAMPLES}")
     if as_path(text).suffix.lower() in DATA_SUFFIXES:
         named = re.fullmatch(r"([^:=]{2,}|[^:=](?=.[^\\/]))[:=](.+)", text)  # C:\ is no name
         if named and not _is_file(text):
             return [_one_named(named[1].strip(), as_path(named[2]))]
         return _from_file(as_path(text))
+    if raised := re.search("[²³¹⁰⁴-⁹₀-₉]", text):  # it would be read as one more digit
+        raise KitError(f"Can't read the {raised[0]} in the input {text!r}. {_EXAMPLES}")
     clean = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
-    clean = re.sub("[\u200b\ufeff]", "", clean).strip().rstrip(";")
+    clean = re.sub("[\u200b\ufeff]", "", " ".join(clean.split())).strip().rstrip(";")
     return [_from_spec(piece.strip()) for piece in _split_inputs(clean)]
 
 
 def _is_file(text: str) -> bool:
-    return len(text) < 255 and as_path(text).is_file()
+    return "\0" not in text and os.path.isfile(as_path(text))  # noqa: PTH113 (never raises)
 
 
 def _split_inputs(text: str) -> list[str]:
@@ -148,11 +157,32 @@ def _from_spec(text: str) -> InputSpec:
         word = parts[-1].strip()
         raise KitError(f"{word!r} in {text!r} is no type.{did_you_mean(word, DTYPES)}")
     body, name = parts[-1].strip(), unquote(":".join(parts[:-1])) or None
+    if (led := _LED.fullmatch(body)) and not _WRAPPER.fullmatch(body):
+        body = led[2]
+        if stated := dtype_named(led[1]):
+            dtype = dtype or stated
+        else:
+            name = name or led[1]
+    body, dtype = _without_type(body, dtype)
     while wrapped := _WRAPPER.fullmatch(body):
         body = wrapped[1].strip()
+    body, dtype = _without_type(body, dtype)
+    if grouped := _THOUSANDS.search(body):
+        raise KitError(
+            f"In the input {text!r}, {grouped[1]} may be one size or two. Put an x between "
+            "sizes, and nothing between thousands."
+        )
     if body == "scalar" or (not body and "(" in text):
         return InputSpec((), name, dtype)
     return replace(_from_axes(_split_axes(body), text), name=name, dtype=dtype)
+
+
+def _without_type(body: str, dtype: str | None) -> tuple[str, str | None]:
+    """A type after a space or a comma, as in `1x3 float16`, is no name of an axis."""
+    last = _LAST_WORD.search(body)
+    if last and not dtype and (named := dtype_named(last[1])):
+        return body[: last.start()].rstrip(", "), named
+    return body, dtype
 
 
 def _is_misspelt_type(parts: list[str]) -> bool:
@@ -180,6 +210,8 @@ def _from_axes(words: list[str], text: str) -> InputSpec:
         size = int(axis[2]) if axis[2] else None
         if size == 0:
             raise KitError(f"Axis {index} of {text!r} is 0. Every size must be at least 1.")
+        if size and axis[2].startswith("0"):
+            raise KitError(f"In the input {text!r}, a size starts with 0. Write 1024, not 1,024.")
         name = axis[1] or axis[3]
         if name and name != "None":
             axes[index] = name

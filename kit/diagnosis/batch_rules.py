@@ -181,7 +181,7 @@ def _slice(site: Site) -> list[Move]:
 
 
 def _gather(site: Site) -> list[Move]:
-    source, indices = site.inputs[:2]
+    source, indices, *_ = *site.inputs, Tracked()
     if site.step.attributes.get("axis", 0) % len(source.shape) != source.axis:
         return []
     scalar = not indices.shape
@@ -199,7 +199,7 @@ def _gather(site: Site) -> list[Move]:
 
 def _scatter(site: Site) -> list[Move]:
     """An assignment such as `y[..., :2] = xy` lists every place that it writes to."""
-    source, indices, updates = site.inputs
+    source, indices, updates, *_ = *site.inputs, Tracked(), Tracked()
     fixed = indices.axis is None and len(indices.shape) > 1 and indices.shape[0] == site.batch
     if source.axis != 0 or source.size != site.batch or not fixed or not indices.shape[-1]:
         return []

@@ -164,10 +164,11 @@ class Walk:
             rounds = (values[0].probe.numbers or (None,))[0] if not step.inputs[1] else None
         elif step.op == "Scan" and "body" in bodies and set(step.attributes) <= _PLAIN_SCAN:
             carried = len(values) - step.attributes.get("num_scan_inputs", 0)
-            if any(value.axis == 0 or not value.shape for value in values[carried:]):
+            scanned = values[carried:]
+            if not scanned or any(value.axis == 0 or not value.shape for value in scanned):
                 return []
             state = [_without_numbers(value) for value in values[:carried]]
-            slices = [_with_first_axis(value, ()) for value in values[carried:]]
+            slices = [_with_first_axis(value, ()) for value in scanned]
             results = [self._enter(bodies["body"], state + slices, scope, place)]
             rounds = values[-1].shape[0]
         else:

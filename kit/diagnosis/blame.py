@@ -72,7 +72,10 @@ class Inquiry:
         first_stale = [step for step in self.evidence.stale_steps if step in self.upstream][:1]
         trials, suspects = [], 0
         for distance, step in enumerate(dict.fromkeys((*first_stale, *steps))):
-            groups = self._by_outcome(step) if not step.bodies else []
+            try:
+                groups = self._by_outcome(step) if not step.bodies else []
+            except (ArithmeticError, LookupError, ValueError):
+                groups = []  # lists of the wrong length, or absurd numbers: no small slip
             trials += [(group[0][0] + 1e-4 * distance, group) for group in groups]
             if (suspects := suspects + bool(groups)) >= _MAX_SUSPECTS:
                 break

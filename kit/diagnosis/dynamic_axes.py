@@ -1,7 +1,7 @@
 """Trying the dynamic axes at other sizes: which they take, and what holds them to one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from kit.core.findings import Finding, Repair
@@ -68,6 +68,7 @@ class _Surveyor:
 
     def rule(self, group: tuple[str, ...]) -> SizeRule:
         leads = any(axis == 0 for name in group for _, axis in self.subject.engine.axes[name])
+        fitting: list[int] = []
 
         @cache
         def works(size: int) -> bool:
@@ -76,11 +77,15 @@ class _Surveyor:
             spills = any(f.shape and f.shape[0] not in (batch, None) for f, batch in outputs)
             if run.faults or (spills and not leads):
                 return False
-            self.result.tried.append(self.subject.sizes | dict.fromkeys(group, size))
+            fitting.append(size)
             return True
 
         rule = rule_around(works, self.subject.sizes[group[0]])
-        return capped(rule, works, self.wanted.get(group[0], 0))
+        rule = capped(rule, works, self.wanted.get(group[0], 0))
+        # A length of 1 broadcasts against anything, which is no sign that it was meant.
+        fitting = [size for size in fitting if size > 1 or rule.allows(size)]
+        self.result.tried += [self.subject.sizes | dict.fromkeys(group, size) for size in fitting]
+        return replace(rule, other=next((s for s in fitting if not rule.allows(s)), None))
 
     def input_of(self, axis: str) -> str:
         return self.subject.engine.axes[axis][0][0]

@@ -4,6 +4,7 @@ Nodes are found by the names that `name_nodes` gives them, in any subgraph or fu
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from onnx import FunctionProto, NodeProto, TensorProto, helper, numpy_helper
 
 from kit.core.errors import KitError
 from kit.core.findings import Edit, Repair
+from kit.diagnosis.editor import Editor, remove
 from kit.graph import walk
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.program import Step, in_running_order
 from kit.graph.stored_shapes import store_shapes
-from kit.graph.walk import all_graphs, all_nodes, name_nodes, reads, subgraphs, unused_name
+from kit.graph.walk import all_graphs, name_nodes, subgraphs
 
 
 def set_attribute(node: str, name: str, value: Any) -> Edit:
@@ -93,114 +95,83 @@ def store_missing_shapes() -> Edit:
 def apply(file: OnnxFile, repair: Repair) -> None:
     """Change `file.model`. Every node gets a name of its own on the way."""
     name_nodes(file.model)
+    editor = Editor(file)
     for edit in repair.edits:
         arguments = dict(edit)
-        _APPLY[arguments.pop("kind")](file, **arguments)
+        if (kind := arguments.pop("kind")) in _ON_A_NODE:
+            _ON_A_NODE[kind](editor, **arguments)
+        else:
+            editor.settle()
+            _ON_THE_FILE[kind](file, **arguments)
+    editor.settle()
 
 
-def _find(file: OnnxFile, name: str) -> tuple[Any, int, NodeProto]:
-    for graph in all_graphs(file.model):
-        for position, node in enumerate(graph.node):
-            if node.name == name:
-                return graph, position, node
-    raise KitError(f"{file.path.name} has no node {name!r}. Was the repair made for another file?")
-
-
-def _names_taken(file: OnnxFile) -> set[str]:
-    taken = {n for node in all_nodes(file.model) for n in (node.name, *node.input, *node.output)}
-    for graph in all_graphs(file.model):
-        taken.update(getattr(value, "name", value) for value in graph.input)
-        taken.update(tensor.name for tensor in getattr(graph, "initializer", ()))
-    return taken
-
-
-def _remove(items: Any, unwanted: Callable[[Any], bool]) -> None:
-    for index in reversed(range(len(items))):
-        if unwanted(items[index]):
-            del items[index]
-
-
-def _drop_if_unused(file: OnnxFile, name: str) -> None:
-    for graph in all_graphs(file.model):
-        outputs = [getattr(value, "name", value) for value in graph.output]
-        if name in outputs or any(name in reads(node) for node in graph.node):
-            continue
-        _remove(graph.node, lambda node: node.op_type == "Constant" and name in node.output)
-        if any(tensor.name == name for tensor in getattr(graph, "initializer", ())):
-            for values in (graph.initializer, graph.input):
-                _remove(values, lambda value: value.name == name)
-        if not any(name in node.output for node in graph.node):
-            _remove(graph.value_info, lambda value: value.name == name)
-
-
-def _set_attribute(file: OnnxFile, node: str, name: str, value: Any) -> None:
-    attributes = _find(file, node)[2].attribute
-    _remove(attributes, lambda attribute: attribute.name == name)
+def _set_attribute(editor: Editor, node: str, name: str, value: Any) -> None:
+    attributes = editor.find(node)[1].attribute
+    remove(attributes, lambda attribute: attribute.name == name)
     if value is not None:
         attributes.append(helper.make_attribute(name, value))
 
 
-def _set_constant(file: OnnxFile, node: str, index: int, dtype: str, values: Any) -> None:
-    _feed(file, node, index, np.array(values, dtype))
+def _set_constant(editor: Editor, node: str, index: int, dtype: str, values: Any) -> None:
+    _feed(editor, node, index, np.array(values, dtype))
 
 
-def _feed(file: OnnxFile, name: str, index: int, array: np.ndarray) -> None:
-    graph, position, node = _find(file, name)
+def _feed(editor: Editor, name: str, index: int, array: np.ndarray) -> None:
+    graph, node = editor.find(name)
     node.input.extend([""] * (index + 1 - len(node.input)))
-    old, new = node.input[index], unused_name(f"{name}_input{index}", _names_taken(file))
-    node.input[index] = new
+    editor.released.add(node.input[index])
+    node.input[index] = new = editor.new_name(f"{name}_input{index}")
     tensor = numpy_helper.from_array(array, new)
     # Functions have no initializers, and in IR 3 each would have to be an input as well.
-    if isinstance(graph, FunctionProto) or file.model.ir_version < 4:
-        graph.node.insert(position, helper.make_node("Constant", [], [new], new, value=tensor))
+    if isinstance(graph, FunctionProto) or editor.file.model.ir_version < 4:
+        editor.before[name].append(helper.make_node("Constant", [], [new], new, value=tensor))
     else:
         graph.initializer.append(tensor)
-    if old:
-        _drop_if_unused(file, old)
 
 
-def _cast_input(file: OnnxFile, node: str, index: int, dtype: int) -> None:
-    graph, _, found = _find(file, node)
-    old = found.input[index]
-    tensors = [tensor for tensor in getattr(graph, "initializer", ()) if tensor.name == old]
-    makers = [other for other in graph.node if other.op_type == "Constant" and old in other.output]
-    tensors += [a.t for maker in makers for a in maker.attribute if a.HasField("t")]
-    if tensors:
-        converted = file.array(tensors[0]).astype(helper.tensor_dtype_to_np_dtype(dtype))
-        _feed(file, node, index, converted)
+def _cast_input(editor: Editor, node: str, index: int, dtype: int) -> None:
+    graph, found = editor.find(node)
+    try:
+        array = editor.file.array(editor.constant(graph, found.input[index]))
+        converted = array.astype(helper.tensor_dtype_to_np_dtype(dtype))
+    except (KeyError, KitError, ValueError, TypeError):  # no constant, or none that is readable
+        _insert_before(editor, node, index, "Cast", to=dtype)
     else:
-        _insert_before(file, node, index, "Cast", to=dtype)
+        _feed(editor, node, index, converted)
 
 
-def _transpose_input(file: OnnxFile, node: str, index: int, perm: list[int]) -> None:
-    _insert_before(file, node, index, "Transpose", perm=perm)
-
-
-def _flatten_input(file: OnnxFile, node: str, index: int) -> None:
-    _insert_before(file, node, index, "Flatten")
-
-
-def _insert_before(file: OnnxFile, node: str, index: int, op: str, **attributes: Any) -> None:
-    graph, position, found = _find(file, node)
+def _insert_before(editor: Editor, node: str, index: int, op: str, **attributes: Any) -> None:
+    found = editor.find(node)[1]
     old = found.input[index]
-    found.input[index] = new = unused_name(f"{old}_{op.lower()}", _names_taken(file))
-    graph.node.insert(position, helper.make_node(op, [old], [new], new, **attributes))
+    found.input[index] = new = editor.new_name(f"{old}_{op.lower()}")
+    editor.before[node].append(helper.make_node(op, [old], [new], new, **attributes))
 
 
-def _set_input(file: OnnxFile, node: str, index: int, name: str) -> None:
-    inputs = _find(file, node)[2].input
-    old, inputs[index] = inputs[index], name
+def _set_input(editor: Editor, node: str, index: int, name: str) -> None:
+    inputs = editor.find(node)[1].input
+    editor.released.add(inputs[index])
+    inputs[index] = name
     while inputs and not inputs[-1]:
         del inputs[-1]
-    _drop_if_unused(file, old)
 
 
-def _cast_output(file: OnnxFile, node: str, index: int, dtype: int) -> None:
-    graph, position, found = _find(file, node)
-    old, taken = found.output[index], _names_taken(file)
-    found.output[index] = new = unused_name(f"{old}_uncast", taken)
-    name = unused_name(f"{old}_cast", taken)
-    graph.node.insert(position + 1, helper.make_node("Cast", [new], [old], name, to=dtype))
+def _cast_output(editor: Editor, node: str, index: int, dtype: int) -> None:
+    found = editor.find(node)[1]
+    old = found.output[index]
+    found.output[index] = new = editor.new_name(f"{old}_uncast")
+    name = editor.new_name(f"{old}_cast")
+    editor.after[node].append(helper.make_node("Cast", [new], [old], name, to=dtype))
+
+
+def _clear_training_mode(editor: Editor, node: str) -> None:
+    found = editor.find(node)[1]
+    if found.op_type == "Dropout":
+        _feed(editor, node, 2, np.array(False))
+        return
+    _set_attribute(editor, node, "training_mode", None)
+    editor.released.update(found.output[1:])
+    del found.output[1:]
 
 
 def _declare(file: OnnxFile, name: str, dtype: int, dims: list[Any] | None) -> None:
@@ -210,24 +181,12 @@ def _declare(file: OnnxFile, name: str, dtype: int, dims: list[Any] | None) -> N
             walk.declare(value, dtype, None if dims is None else tuple(dims))
 
 
-def _clear_training_mode(file: OnnxFile, node: str) -> None:
-    found = _find(file, node)[2]
-    if found.op_type == "Dropout":
-        _feed(file, node, 2, np.array(False))
-        return
-    _set_attribute(file, node, "training_mode", None)
-    statistics = set(found.output[1:])
-    del found.output[1:]
-    graph = _find(file, node)[0]
-    _remove(graph.value_info, lambda value: value.name in statistics)
-
-
 def _remove_nodes(file: OnnxFile, nodes: list[str]) -> None:
     names = set(nodes)
     for graph in list(all_graphs(file.model)):
         gone = {name for node in graph.node if node.name in names for name in node.output}
-        _remove(graph.node, lambda node: node.name in names)
-        _remove(graph.value_info, lambda value: value.name in gone)  # noqa: B023 (used at once)
+        remove(graph.node, lambda node: node.name in names)
+        remove(graph.value_info, lambda value: value.name in gone)  # noqa: B023 (used at once)
 
 
 def _set_ir_version(file: OnnxFile, version: int) -> None:
@@ -253,57 +212,55 @@ def _sort_nodes(file: OnnxFile) -> None:
 
 
 def _rename_duplicates(file: OnnxFile) -> None:
-    taken = _names_taken(file)
+    new_name = Editor(file).new_name
     for root in (file.model.graph, *file.model.functions):
-        _rename_within(root, {}, taken)
+        _rename_within(root, {}, new_name)
 
 
-def _rename_within(graph: Any, outer: dict[str, str], taken: set[str]) -> None:
+def _rename_within(graph: Any, outer: dict[str, str], new_name: Callable[[str], str]) -> None:
     """A name that is written twice means its latest value, as a variable's does."""
     tensors: Sequence[TensorProto] = getattr(graph, "initializer", [])
     latest = {tensor.name: index for index, tensor in enumerate(tensors)}
     for index in reversed(range(len(tensors))):
         if latest[tensors[index].name] != index:
             del graph.initializer[index]
-    own = [*latest, *(getattr(value, "name", value) for value in graph.input)]
+    own = {*latest, *(getattr(value, "name", value) for value in graph.input)}
     current = outer | {name: name for name in own}
     outputs = {getattr(value, "name", value) for value in graph.output}
     last_writer = {name: node.name for node in graph.node for name in node.output}
     for node in graph.node:
         node.input[:] = [current.get(name, name) for name in node.input]
         for body in subgraphs(node):
-            _rename_within(body, current, taken)
+            _rename_within(body, current, new_name)
         for index, name in enumerate(node.output):
             if name:
                 # An output keeps its name, so there the earlier writers give way.
                 early = name in outputs and last_writer[name] != node.name
                 clashes = early or current.get(name) == name or name in own
-                node.output[index] = current[name] = unused_name(name, taken) if clashes else name
-                own += [name] if clashes and not early else []
+                node.output[index] = current[name] = new_name(name) if clashes else name
+                own.update([name] if clashes and not early else [])
     if not isinstance(graph, FunctionProto):
         for value in graph.output:
             value.name = current.get(value.name, value.name)
 
 
-def _refresh_shapes(file: OnnxFile) -> None:
-    store_shapes(file, refresh=True)
-
-
-_APPLY: dict[str, Callable[..., object]] = {
+_ON_A_NODE: dict[str, Callable[..., None]] = {
     "set_attribute": _set_attribute,
     "set_constant": _set_constant,
     "set_input": _set_input,
-    "transpose_input": _transpose_input,
-    "flatten_input": _flatten_input,
+    "transpose_input": partial(_insert_before, op="Transpose"),
+    "flatten_input": partial(_insert_before, op="Flatten"),
     "cast_input": _cast_input,
     "cast_output": _cast_output,
-    "declare": _declare,
     "clear_training_mode": _clear_training_mode,
+}
+_ON_THE_FILE: dict[str, Callable[..., object]] = {
+    "declare": _declare,
     "remove_nodes": _remove_nodes,
     "set_ir_version": _set_ir_version,
     "set_opset": _set_opset,
     "sort_nodes": _sort_nodes,
     "rename_duplicates": _rename_duplicates,
-    "refresh_shapes": _refresh_shapes,
+    "refresh_shapes": partial(store_shapes, refresh=True),
     "store_missing_shapes": store_shapes,
 }

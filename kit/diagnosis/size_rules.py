@@ -19,6 +19,10 @@ class SizeRule:
     step: int
     least: int
     most: int | None
+    other: int | None = None  # a size outside the rule that works too, as rounding lets some
+
+    def allows(self, size: int) -> bool:
+        return (size - self.anchor) % self.step == 0 and self.least <= size <= (self.most or size)
 
     @property
     def is_fixed(self) -> bool:
@@ -33,8 +37,12 @@ class SizeRule:
         )
 
     def __str__(self) -> str:
+        return self._words + (f" (and some other sizes, such as {self.other})" * bool(self.other))
+
+    @property
+    def _words(self) -> str:
         if self.least == self.most:
-            return f"only {self.least}"
+            return str(self.least) if self.other else f"only {self.least}"
         rest = self.anchor % self.step
         words = f"multiples of {self.step}{f' plus {rest}' if rest else ''}"
         words = "sizes" if self.step == 1 else words
@@ -90,4 +98,4 @@ def advice(rule: SizeRule, size: int) -> str:
     if rule.least == rule.most:
         return f"use {rule.least}"
     verb = "sizes that work are" if len(nearest) > 1 else "size that works is"
-    return f"the nearest {verb} {listed(nearest)}"
+    return f"the nearest {'such ' * bool(rule.other)}{verb} {listed(nearest)}"

@@ -1,6 +1,7 @@
 """Faults in how a graph is put together: order, names, and values that nothing makes or uses."""
 
 import difflib
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,8 @@ from kit.graph.onnx_file import OnnxFile
 from kit.graph.program import Step, in_running_order
 from kit.graph.walk import all_graphs, reads, subgraphs
 from kit.render.blocks import count
+
+_MAX_MATCHED = 60  # each search for a like name reads all the names
 
 
 def _names(values: Any) -> list[str]:
@@ -53,10 +56,10 @@ def duplicate_names(file: OnnxFile, original: ModelProto) -> list[Finding]:
                 )
             seen.add(saved.name)
     for graph, _, earlier in _scopes(file.model):
-        written = earlier | _given(graph)
+        written = _given(graph)
         for node in graph.node:
             for name in filter(None, node.output):
-                if name in written:
+                if name in written or name in earlier:
                     found.append((node, f'it writes "{name}", which already has a value'))
                 written.add(name)
     if not found:
@@ -82,24 +85,26 @@ def undefined_values(file: OnnxFile) -> list[Finding]:
     findings: dict[str, Finding] = {}
     for graph, outer, _ in _scopes(file.model):
         made = [name for node in graph.node for name in node.output]
-        known = {"", *outer, *_given(graph), *made}
-        missing = [(node, name) for node in graph.node for name in node.input if name not in known]
+        known = {"", *_given(graph), *made}
+        missing: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
+        for node in graph.node:
+            for index, name in enumerate(node.input):
+                if name not in known and name not in outer:
+                    missing[name].append((node, index))
         used = {name for node in graph.node for name in reads(node)} if missing else set()
         spare = sorted({*made, *_given(graph)} - used - set(_names(graph.output)) - {""})
-        for node, name in missing:
+        for name, readers in missing.items():
+            spare = spare if len(findings) < _MAX_MATCHED else []
             close = difflib.get_close_matches(name, spare, n=1) or spare[: len(spare) == 1]
-            readers = [
-                (n.name, i) for n in graph.node for i, read in enumerate(n.input) if read == name
-            ]
             repairs = [
                 Repair(
                     f'read "{other}", which nothing uses, in its place',
-                    [edits.set_input(*at, other) for at in readers],
+                    [edits.set_input(reader.name, index, other) for reader, index in readers],
                 )
                 for other in close
             ]
             finding = finding_at(
-                node,
+                readers[0][0],
                 "undefined-value",
                 f'it reads "{name}", which is no input, weight or result of a node',
                 reason=f'the node or weight that gave "{name}" was removed or renamed',
@@ -108,7 +113,7 @@ def undefined_values(file: OnnxFile) -> list[Finding]:
             )
             findings.setdefault(name, finding)
         for name in _names(graph.output):
-            if name not in known:
+            if name not in known and name not in outer:
                 message = f'at the output "{name}": no node gives it'
                 close = difflib.get_close_matches(name, made, n=1)
                 suggestion = (

@@ -104,7 +104,7 @@ class Habits:
         """Keys for the nodes of its kind, and for those that also play the same part."""
         flow = self.flow
         weight = flow.inputs(step)[1].shape if step.op in CONVS and step.inputs[1:] else None
-        kernel = dict(self._settings[step]).get("kernel")
+        kernel = dict(self._settings.get(step, ())).get("kernel")
         kind = step.op, kernel, step.attributes.get("group", 1) != 1
         growth = weight[0] / weight[1] if weight and weight[1:] and weight[0] and weight[1] else 0
         after = flow.consumers.get(step, [])[:1]

@@ -59,9 +59,11 @@ class Operators:
         if version is None or not onnx.defs.has(step.node.op_type, version, step.domain):
             return Outcome(not_checked=f"{step.op} is an operator that onnx doesn't know")
         given = [fact for name, fact in zip(step.inputs, facts, strict=True) if name]
-        if not all(fact.has_type for fact in given):
-            return Outcome()
         schema = onnx.defs.get_schema(step.node.op_type, version, step.domain)
+        if not all(fact.has_type for fact in given):
+            if not schema.min_input <= len(step.inputs) <= schema.max_input:
+                raise Misfit(f"{step.op} doesn't take {len(step.inputs)} inputs", "definition")
+            return Outcome()
         if schema.deprecated:
             return Outcome(not_checked=f"{step.op} is deprecated in opset {version}")
         try:

@@ -4,16 +4,16 @@ import heapq
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto
+from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, defs, helper
 
 from kit.core.errors import KitError
 from kit.graph.facts import UNKNOWN, Fact
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.walk import attributes_of, graphs_in, opsets_of, reads
+from kit.graph.walk import graphs_in, opsets_of, reads
 
 FUNCTION_BODY = "function"
 _LITERALS = {
@@ -44,13 +44,28 @@ class Step:
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
-        return attributes_of(self.node)
+        """Those that the operator has, if of the right type. onnx reports any other."""
+        types = _attribute_types(self.node.op_type, self.opsets.get(self.domain, 0), self.domain)
+        return {
+            attribute.name: helper.get_attribute_value(attribute)
+            for attribute in self.node.attribute
+            if types.get(attribute.name) == attribute.type and not attribute.ref_attr_name
+        }
 
     @cached_property
     def signature(self) -> tuple[Any, ...]:
         """Equal for steps that do the same to the same inputs."""
         attributes = tuple(attribute.SerializeToString() for attribute in self.node.attribute)
         return self.op, self.opsets.get(self.domain), attributes, tuple(map(bool, self.outputs))
+
+
+@cache
+def _attribute_types(op: str, version: int, domain: str) -> dict[str, int]:
+    if not defs.has(op, version, domain):
+        return {}
+    return {
+        name: int(a.type) for name, a in defs.get_schema(op, version, domain).attributes.items()
+    }
 
 
 @dataclass(eq=False)
@@ -97,7 +112,7 @@ class _Compiler:
         key = (node.domain, node.op_type, node.overload)
         if key in self.functions and key not in callers:
             function = _bind(self.functions[key], node)
-            own = {opset.domain: opset.version for opset in function.opset_import}
+            own = opsets_of(function)
             step.bodies[FUNCTION_BODY] = self.program(function, {**opsets, **own}, (*callers, key))
             return step
         for attribute in node.attribute:
@@ -105,7 +120,7 @@ class _Compiler:
                 step.bodies[attribute.name] = self.program(attribute.g, opsets, callers)
             elif step.op == "Constant" and attribute.name == "value":
                 step.constant = self.tensor(attribute.t)
-            elif step.op == "Constant" and attribute.name in _LITERALS and attribute.type:
+            elif step.op == "Constant" and attribute.name in _LITERALS.keys() & step.attributes:
                 literal = np.array(step.attributes[attribute.name], _LITERALS[attribute.name])
                 step.constant = Fact.of_array(literal)
         return step

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from kit.core.limits import MAX_LOOP_ROUNDS
 from kit.graph.facts import UNKNOWN, Fact
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.operators import Operators, Outcome
@@ -245,6 +246,10 @@ class _Walker:
         run, state = self.settle(body, [counter], state, [], outer)
         limit = facts[0].numbers
         rounds = max(limit[0], 0) if limit and state[0].numbers == (True,) else None
+        endless = not step.inputs[0] and state[0].numbers == (True,)
+        if endless or (rounds or 0) > MAX_LOOP_ROUNDS:
+            end = "never ends" if endless else f"runs {rounds:,} times"
+            return [run], Outcome(fault=("definition", f"nothing stops it, so it {end}"))
         if limit and limit[0] <= 0:
             return [], Outcome(facts[2:], not_checked="its body never runs")
         stacked = [_stacked(fact, 0, rounds) for fact in run.outputs[len(state) :]]
@@ -253,6 +258,9 @@ class _Walker:
     def scan(self, step: Step, facts: tuple[Fact, ...], outer: Scope) -> tuple[list[Run], Outcome]:
         attributes = step.attributes
         carried = len(facts) - attributes.get("num_scan_inputs", 0)
+        if not 0 <= carried < len(facts):
+            problem = f"num_scan_inputs must be from 1 to its {len(facts)} inputs"
+            return [], Outcome(fault=("definition", problem))
         input_axes = dict(enumerate(attributes.get("scan_input_axes", ())))
         output_axes = dict(enumerate(attributes.get("scan_output_axes", ())))
         slices, lengths = [], set()

@@ -195,7 +195,7 @@ def _fill_from_onnx(model: ModelProto) -> None:
     """Fill the gaps with onnx's symbolic inference, less the names that it makes up."""
     try:
         inferred = infer_shapes(model)
-    except (InferenceError, ValidationError):
+    except (InferenceError, ValidationError, ValueError, RuntimeError):
         return
     for graph, other in zip(graphs_in(model.graph), graphs_in(inferred.graph), strict=True):
         values = _values(graph)

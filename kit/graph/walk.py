@@ -1,5 +1,6 @@
 """Visiting the parts of a model, subgraphs and functions included."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -90,9 +91,9 @@ def dtype_name(dtype: int) -> str:
     return onnx.helper.tensor_dtype_to_np_dtype(dtype).name if known else "?"
 
 
-def opsets_of(model: ModelProto) -> dict[str, int]:
-    return {
-        "" if opset.domain == "ai.onnx" else opset.domain: opset.version
+def opsets_of(model: ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {  # onnx takes a version for a 32-bit number
+        "" if opset.domain == "ai.onnx" else opset.domain: min(max(opset.version, -1), 2**31 - 1)
         for opset in model.opset_import
     }
 
@@ -101,9 +102,9 @@ def attributes_of(node: NodeProto) -> dict[str, Any]:
     return {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute if a.type}
 
 
-def unused_name(wanted: str, taken: set[str]) -> str:
+def unused_name(wanted: str, taken: set[str], number: int = 1) -> str:
     """`wanted`, or the nearest name that is free. The name is added to `taken`."""
-    name, number = wanted, 1
+    name = wanted
     while name in taken:
         number += 1
         name = f"{wanted}_{number}"
@@ -117,9 +118,10 @@ def name_nodes(model: ModelProto) -> None:
     An unnamed node takes the name of its first output, which is what other tools show.
     """
     taken, seen = {node.name for node in all_nodes(model)}, {""}
+    repeats: Counter[str] = Counter()  # so that a thousand namesakes don't each count from 2
     for node in all_nodes(model):
         if node.name in seen:
-            node.name = unused_name(
-                node.name or next(filter(None, node.output), node.op_type), taken
-            )
+            wanted = node.name or next(filter(None, node.output), node.op_type)
+            repeats[wanted] += 1
+            node.name = unused_name(wanted, taken, repeats[wanted])
         seen.add(node.name)

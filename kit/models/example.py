@@ -15,6 +15,7 @@ from kit.core.specs import InputSpec, check_size, is_shape, match_names, parse_s
 from kit.models import trees
 from kit.models.adapters import entry_point
 from kit.models.borrowing import device_of, float_type_of, parameters_of
+from kit.models.footprint import footprint_of, require_room
 from kit.models.inference import find_inputs
 from kit.models.inputs import Inputs, TensorInfo, dtype_name
 from kit.models.probing.watch import Outcome, watch
@@ -51,7 +52,10 @@ def example_for(model: nn.Module, given: Any) -> Example:
 
 
 def form_of(model: nn.Module, given: Any) -> Inputs:
-    """The arguments that `given` describes, which the model may yet refuse."""
+    """The arguments that `given` describes, which the model may yet refuse.
+
+    A tensor that was given as a shape is on the meta device, and takes no memory.
+    """
     if given is None:
         return find_inputs(model)
     if not _is_spec(model, given):
@@ -159,11 +163,14 @@ def _filled(model: nn.Module, form: Inputs, specs: list[InputSpec]) -> tuple[Inp
         if info.name not in given:  # an input that was left out follows the first that was given
             shared = len(new) if info.shape == lead.shape else int(info.shape[:1] == lead.shape[:1])
             shape = new[:shared] + info.shape[shared:]
-            given[info.name] = info.dummy(shape)
+            given[info.name] = _blank(shape, info.dtype)
             named_axes[info.name] = {a: n for a, n in named_axes[lead.name].items() if a < shared}
-    ready = [given[info.name].to(device_of(model)) for info in infos]
+    ready = [given[info.name] for info in infos]
+    ready = [tensor if tensor.is_meta else tensor.to(device_of(model)) for tensor in ready]
     for info, tensor in zip(infos, ready, strict=True):
         info.shape, info.dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
+        if tensor.is_meta and "int" not in info.dtype:
+            info.index_limit = None
     args, kwargs = form.arguments_with(ready)
     return Inputs(args, kwargs, infos), named_axes
 
@@ -183,14 +190,26 @@ def _tensor(spec: InputSpec, info: TensorInfo) -> torch.Tensor:
         return tensor.to(getattr(torch, info.dtype)) if follow else tensor
     usual = info.shape if len(info.shape) == len(spec.shape) else (1,) * len(spec.shape)
     shape = [size or fallback or 1 for size, fallback in zip(spec.shape, usual, strict=True)]
+    return _blank(shape, spec.dtype or info.dtype)
+
+
+def _blank(shape: Sequence[int], dtype: str) -> torch.Tensor:
     check_size(shape)
-    dtype = spec.dtype or info.dtype
-    return replace(
-        info, dtype=dtype, index_limit=info.index_limit if "int" in dtype else None
-    ).dummy(shape)
+    return torch.empty(tuple(shape), dtype=getattr(torch, dtype), device="meta")
+
+
+def _fill_blanks(model: nn.Module, inputs: Inputs) -> None:
+    """Raises TooLarge first, if the model couldn't be run on them."""
+    found = footprint_of(model, inputs, inputs.shapes, entry_point(model).call)
+    require_room(model, inputs.shapes, found)
+    if any(tensor.is_meta for tensor in inputs.values):
+        pairs = zip(inputs.tensors, inputs.values, strict=True)
+        tensors = [info.dummy().to(device_of(model)) if t.is_meta else t for info, t in pairs]
+        inputs.args, inputs.kwargs = inputs.arguments_with(tensors)
 
 
 def _watched(model: nn.Module, inputs: Inputs) -> Outcome:
+    _fill_blanks(model, inputs)
     tensors = [tensor.detach().to(device_of(model), copy=True) for tensor in inputs.values]
     args, kwargs = inputs.arguments_with(tensors)
     return watch(model, tensors, lambda: entry_point(model).call(*args, **kwargs))

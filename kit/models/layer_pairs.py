@@ -4,6 +4,7 @@ Each activation is compared as it is made, so in-place operations can't spoil it
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache, partial
@@ -95,6 +96,7 @@ class _Pairing:
         self.file, self.scopes = file, _Scopes(file, set(self.modules))
         self.rows: list[LayerComparison] = []
         self.layers: list[str] = []  # each call of an innermost module that did something
+        self.calls: Counter[str] = Counter()
         self.paired: set[str] = set()
         self.running: list[list[Any]] = []  # [name, whether a child ran, the input, its origin]
         # What each tensor is, as long as nothing has written to it: a row, or unpaired layers.
@@ -130,7 +132,8 @@ class _Pairing:
             return
         if not has_children:
             self.layers.append(name)
-        is_repeat = name in self.layers[:-1]
+            self.calls[name] += 1
+        is_repeat = self.calls[name] > 1
         row = self._row(name, tensor, self.scopes.leaving(name))
         if (
             self.scopes.known
@@ -187,7 +190,8 @@ class _Pairing:
         ):
             return False
         self._group(fused, [*earlier.members, name])
-        self.rows[next(i for i, row in enumerate(self.rows) if row is earlier)] = fused
+        latest_first = reversed(range(len(self.rows)))
+        self.rows[next(i for i in latest_first if self.rows[i] is earlier)] = fused
         self.origins[tensor] = (tensor._version, fused)
         return True
 

@@ -8,10 +8,12 @@ import torch
 from torch import nn
 
 from kit.core.errors import first_line
+from kit.core.memory import Footprint, Shapes
 from kit.core.source import source_of_error
 from kit.models import trees
 from kit.models.adapters import entry_point
 from kit.models.borrowing import device_of, weights_of
+from kit.models.footprint import footprint_of, require_room
 from kit.models.inputs import Inputs, dtype_name
 from kit.runtimes.runner import RunError
 
@@ -38,8 +40,20 @@ class TorchRunner:
         self.unordered_outputs: set[str] = set()
         tensors = [*weights_of(model), *inputs.values]
         self.float_types = {dtype_name(t.dtype) for t in tensors if t.is_floating_point()}
+        self._footprints: dict[tuple, Footprint] = {}
+
+    def footprint(self, shapes: Shapes) -> Footprint:
+        """`shapes` are those of arrays, in which complex numbers have an axis more."""
+        pairs = zip(shapes, self.inputs.values, strict=True)
+        key = tuple(tuple(shape[:-1] if like.is_complex() else shape) for shape, like in pairs)
+        if key not in self._footprints:
+            self._footprints[key] = footprint_of(self.model, self.inputs, key, self.entry.call)
+        return self._footprints[key]
 
     def tensors(self, arrays: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        """Raises TooLarge if the model couldn't be run on them."""
+        shapes = [array.shape for array in arrays]
+        require_room(self.model, shapes, self.footprint(shapes))
         pairs = zip(arrays, self.inputs.values, strict=True)
         device = device_of(self.model)
         # torch.tensor copies, so a model that works in place leaves the arrays alone.

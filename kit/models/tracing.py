@@ -1,6 +1,5 @@
 """Recording each layer's shapes in one call, without computing where that is possible."""
 
-import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -16,10 +15,10 @@ from kit.core.source import SourceLine, source_of_error
 from kit.core.specs import check_size
 from kit.models import trees
 from kit.models.borrowing import device_of, state_restored
+from kit.models.footprint import NEEDS_VALUES, footprint_of, require_room
 from kit.models.inputs import Inputs
 
 Shape = tuple[int, ...]
-_NEEDS_VALUES = re.compile(r"meta|data.dependent", re.IGNORECASE)
 
 
 @dataclass
@@ -117,17 +116,19 @@ class Tracer:
         self.on_meta = not any(isinstance(module, opaque) for module in model.modules())
 
     def trace(self, shapes: Sequence[Shape]) -> Trace:
+        for shape in shapes:
+            check_size(shape)
         if self.on_meta:
             pairs = zip(shapes, self.form.values, strict=True)
             trace = self._run(
                 [torch.empty(s, dtype=like.dtype, device="meta") for s, like in pairs]
             )
-            if not (trace.failure and _NEEDS_VALUES.search(trace.failure.reason)):
+            if not (trace.failure and NEEDS_VALUES.search(trace.failure.reason)):
                 return trace
             self.on_meta = False
+        require_room(self.model, shapes, footprint_of(self.model, self.form, shapes))
         tensors = []
         for shape, info, given in zip(shapes, self.form.tensors, self.form.values, strict=True):
-            check_size(shape)
             reuse = tuple(given.shape) == tuple(shape) and not given.is_meta
             tensor = given.clone() if reuse else info.dummy(shape)
             tensors.append(tensor.to(device_of(self.model)))

@@ -1,12 +1,16 @@
 """New input data in the image of an example, varied enough to catch a wrong file."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from kit.core.datafiles import channel_axis, fit_picture, sample_photo
+from kit.core.memory import require_memory
+from kit.core.specs import shape_text
 
+BYTES_TO_DRAW = 28  # for each number: it passes through float64 copies
 SIMILAR, NEGATIVE, POSITIVE, PHOTO = "new data", "negative data", "large data", "a photo"
 
 
@@ -35,6 +39,7 @@ class Slot:
 
 
 def draw(slot: Slot, shape: tuple[int, ...], kind: str, rng: np.random.Generator) -> np.ndarray:
+    require_memory(math.prod(shape) * BYTES_TO_DRAW, f"Making an input of {shape_text(shape)}")
     example = slot.example
     if example.dtype.kind in "OSU" or not example.size:
         return np.resize(example, shape)

@@ -1,12 +1,15 @@
 """Example inputs for an ONNX file, from what it declares and what the user gave."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from kit.core.datafiles import fit_picture
 from kit.core.errors import KitError
-from kit.core.specs import InputSpec, check_size, match_names, parse_specs, shape_text
+from kit.core.memory import inputs_text, require_memory
+from kit.core.specs import InputSpec, match_names, parse_specs, shape_text
+from kit.graph.footprint import footprint_of, run_on
 from kit.graph.onnx_file import OnnxFile, Port
 from kit.graph.propagation import ShapeEngine
 from kit.graph.sizes import furthest_sizes
@@ -40,12 +43,15 @@ def specs_for(file: OnnxFile, given: Any) -> dict[str, InputSpec]:
 def slots_for(file: OnnxFile, given: Any) -> list[Slot]:
     """The dynamic axes that `given` leaves open get sizes that the graph takes."""
     specs, limits = specs_for(file, given), index_limits(file)
-    sizes = sizes_given(file, specs)
-    sizes = _working_sizes(file, sizes) | sizes
+    engine, sizes = ShapeEngine(file), sizes_given(file, specs)
+    sizes = _working_sizes(file, engine, sizes) | sizes
+    shapes = {port.name: _shape(port, specs.get(port.name), sizes) for port in file.inputs}
+    needed = footprint_of(run_on(engine, shapes)).bytes
+    require_memory(needed, f"Running {file.path.name} on {inputs_text(shapes.values())}")
     rng, slots = np.random.default_rng(1), []
     for port in file.inputs:
         spec, axes = specs.get(port.name), axis_names(port)
-        example = _example(port, spec, sizes, limits.get(port.name), rng)
+        example = _example(port, spec, shapes[port.name], limits.get(port.name), rng)
         axes = {axis: name for axis, name in axes.items() if axis < example.ndim}
         slots.append(Slot(port.name, example, axes, limits.get(port.name)))
     return slots
@@ -60,8 +66,7 @@ def sizes_given(file: OnnxFile, specs: dict[str, InputSpec]) -> dict[str, int]:
     return sizes
 
 
-def _working_sizes(file: OnnxFile, hint: dict[str, int]) -> dict[str, int]:
-    engine = ShapeEngine(file)
+def _working_sizes(file: OnnxFile, engine: ShapeEngine, hint: dict[str, int]) -> dict[str, int]:
     shapes = engine.inputs_at(furthest_sizes(engine, hint))
     return {
         name: (shapes[port.name].shape or ())[axis] or 1
@@ -70,27 +75,32 @@ def _working_sizes(file: OnnxFile, hint: dict[str, int]) -> dict[str, int]:
     }
 
 
-def _example(
-    port: Port, spec: InputSpec | None, sizes: dict[str, int], limit: int | None, rng: Any
-) -> np.ndarray:
+def _shape(port: Port, spec: InputSpec | None, sizes: dict[str, int]) -> list[int]:
     if port.dtype in ("sequence", "map", "optional", "sparse_tensor", "?"):
         raise KitError(f"The input {port.name!r} is a {port.dtype}. Only tensors can be fed.")
-    dtype = "object" if port.dtype == "string" else port.dtype
-    if spec and spec.data is not None and not spec.picture:
-        fits = np.can_cast(spec.data.dtype, dtype, "same_kind")
-        return spec.data.astype(dtype) if fits else spec.data
+    if spec is None and port.shape is None:
+        raise KitError(f"The file gives {port.name!r} the shape {shape_text(None)}. Pass inputs=.")
     axes = axis_names(port)
     shape = [
         sizes.get(axes[a], 1) if a in axes else int(d or 0) for a, d in enumerate(port.shape or ())
     ]
+    if spec is None or spec.picture:
+        return shape
+    usual = shape if len(shape) == len(spec.shape) else [1] * len(spec.shape)
+    return [other if size is None else size for size, other in zip(spec.shape, usual, strict=True)]
+
+
+def _example(
+    port: Port, spec: InputSpec | None, shape: list[int], limit: int | None, rng: Any
+) -> np.ndarray:
+    dtype = "object" if port.dtype == "string" else port.dtype
+    if spec and spec.data is not None and not spec.picture:
+        fits = np.can_cast(spec.data.dtype, dtype, "same_kind")
+        return spec.data.astype(dtype) if fits else spec.data
+    # NumPy refuses the other sizes of an empty array too, if they are absurd.
+    require_memory(8 * math.prod(size or 1 for size in shape), f"An input of {shape_text(shape)}")
     if spec and spec.data is not None:
         return fit_picture(spec.data, shape, dtype)
-    if spec:
-        usual = shape if len(shape) == len(spec.shape) else [1] * len(spec.shape)
-        shape = [size or fallback for size, fallback in zip(spec.shape, usual, strict=True)]
-    elif port.shape is None:
-        raise KitError(f"The file gives {port.name!r} the shape {shape_text(None)}. Pass inputs=.")
-    check_size(shape)
     if dtype == "object":
         return np.full(shape, "text", object)
     if "float" in dtype:
@@ -106,10 +116,11 @@ def index_limits(file: OnnxFile) -> dict[str, int]:
     origin = {port.name: port.name for port in file.inputs if "int" in port.dtype}
     limits: dict[str, int] = {}
     for node in all_nodes(file.model):
-        if node.op_type in _KEEPS_INDICES and node.input[0] in origin:
-            origin[node.output[0]] = origin[node.input[0]]
-        elif node.op_type == "Gather" and node.input[1] in origin and tables.get(node.input[0]):
+        first, second = [*node.input, "", ""][:2]
+        if node.op_type in _KEEPS_INDICES and first in origin:
+            origin.update(dict.fromkeys(node.output, origin[first]))
+        elif node.op_type == "Gather" and second in origin and (sizes := tables.get(first)):
             axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
-            name, rows = origin[node.input[1]], tables[node.input[0]][axis]
+            name, rows = origin[second], max(sizes[axis % len(sizes)], 0)
             limits[name] = min(limits.get(name, rows), rows)
     return limits

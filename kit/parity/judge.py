@@ -46,7 +46,7 @@ def judge(plan: Plan, candidate: Runner, tolerance: Tolerance | None = None) -> 
     result = Comparison("passed", "", plan.reference.label, candidate.label)
     evidence: dict[str, _Evidence] = {}
     worst_own: tuple[float, Trial, str] | None = None
-    for trial in plan:
+    for trial in plan.against(candidate):
         row = TrialResult(trial.label, trial.sizes, trial.sizes.get(plan.batch_axis or ""))
         result.trials.append(row)
         source: SourceLine | None = None
@@ -79,7 +79,7 @@ def judge(plan: Plan, candidate: Runner, tolerance: Tolerance | None = None) -> 
         result.notes.append(
             f"Not checked, as {result.reference} refuses it: {listed(plan.refused)}."
         )
-    doubts = _doubts(evidence, candidate, result.notes)
+    doubts = _for_lack_of_memory(plan, result) + _doubts(evidence, candidate, result.notes)
     for axis, refusal in plan.stuck.items():
         doubts.append(f"{result.reference} itself takes no other {axis} size ({refusal})")
     if result.ok and doubts:
@@ -88,6 +88,23 @@ def judge(plan: Plan, candidate: Runner, tolerance: Tolerance | None = None) -> 
     elif result.ok:
         result.message = _passed_message(result)
     return result
+
+
+def _for_lack_of_memory(plan: Plan, result: Comparison) -> list[str]:
+    """Note the sizes that were skipped, and return the doubts that this leaves."""
+    if not plan.too_large:
+        return []
+    first = next(iter(plan.too_large.values()))
+    result.notes.append(
+        f"Not checked, for lack of memory: {'; '.join(plan.too_large)}. The first {first.shortage}."
+    )
+    untried = [
+        f"another {axis} size"
+        for axis in plan.sizes
+        if axis not in plan.stuck and len({trial.sizes[axis] for trial in result.trials}) == 1
+    ]
+    untried += ["a second input"] * (len(result.trials) == 1)
+    return [f"there is no memory to try {what}. Give a smaller input" for what in untried]
 
 
 def _lead_with_worst_sample(result: Comparison, trial: Trial, problem: str) -> None:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kit.core import progress
-from kit.core.specs import MAX_ELEMENTS
+from kit.core.memory import TooLarge
 from kit.parity.data import NEGATIVE, PHOTO, POSITIVE, SIMILAR, Slot, draw
+from kit.parity.room import require_room
 from kit.parity.samples import Batch
 from kit.runtimes.runner import RunError, Runner
 
@@ -27,8 +28,7 @@ class Trial:
 
     @property
     def label(self) -> str:
-        sizes = ", ".join(f"{name} {size}" for name, size in self.sizes.items())
-        return f"{self.data} at {sizes}" if sizes else self.data
+        return f"{self.data} at {_sizes_text(self.sizes)}" if self.sizes else self.data
 
 
 @dataclass
@@ -50,7 +50,16 @@ class Plan:
         self.sizes = {
             name: s.example.shape[axis] for s in self.slots for axis, name in s.axes.items()
         }
+        self.too_large: dict[str, TooLarge] = {}  # by the sizes that were skipped
         self._rng = np.random.default_rng(0)
+        self._sides = [self.reference]
+        require_room(self._sides, [slot.example.shape for slot in self.slots])
+
+    def against(self, candidate: Runner) -> Iterator[Trial]:
+        """The trials for which both sides have the memory. Raises TooLarge for the example."""
+        self._sides = [self.reference, candidate]
+        require_room(self._sides, [slot.example.shape for slot in self.slots])
+        return iter(self)
 
     def __iter__(self) -> Iterator[Trial]:
         yield self._trial(EXAMPLE, self.sizes, [slot.example for slot in self.slots])
@@ -63,7 +72,7 @@ class Plan:
             kinds = kinds[: 1 if small == self.sizes else 2]
         for kind in kinds + [SIMILAR] * (3 if light else 0):
             try:
-                yield self._drawn(kind, small)
+                yield from self._drawn(kind, small)
             except RunError:
                 yield from self._if_taken(kind, self.sizes if small != self.sizes else None)
         if batch:
@@ -78,7 +87,7 @@ class Plan:
                 yield from trials
         for sizes in self.also_at:
             with suppress(RunError):
-                yield self._drawn(SIMILAR, small | dict(sizes))
+                yield from self._drawn(SIMILAR, small | dict(sizes))
         for label, arrays in self.also_on:
             yield self._trial(label, self.sizes, arrays)
         yield from map(self._own, self.own_data)
@@ -98,16 +107,16 @@ class Plan:
     def _other_sizes(
         self, name: str, candidates: list[int], wanted: int, base: dict[str, int]
     ) -> Iterator[Trial]:
-        refusals, taken = [], set()
+        refusals, taken = [], set[int]()
         for size in candidates:
             kind = SIMILAR if name == self.batch_axis else self._lifelike
             try:
-                trial = self._drawn(kind, base | {name: size})
+                trials = self._drawn(kind, base | {name: size})
             except RunError as error:
                 refusals.append(RunError(f"at {name} {size}: {error}", error.source))
                 continue
-            yield trial
-            taken.add(size)
+            yield from trials
+            taken.update(trial.sizes[name] for trial in trials)
             if len(taken) == wanted:
                 break
         if refusals and not taken - {self.sizes[name]}:
@@ -116,22 +125,30 @@ class Plan:
     def _if_taken(self, kind: str, sizes: dict[str, int] | None) -> Iterator[Trial]:
         try:
             if sizes is not None:
-                yield self._drawn(kind, sizes)
+                yield from self._drawn(kind, sizes)
         except RunError:
             self.refused.append(Trial(kind, sizes or {}, [], []).label)
 
-    def _drawn(self, kind: str, sizes: dict[str, int]) -> Trial:
+    def _drawn(self, kind: str, sizes: dict[str, int]) -> list[Trial]:
+        """One trial, or none if there is no memory for it."""
         shapes = [slot.shape_at(sizes) for slot in self.slots]
-        if max(map(math.prod, shapes), default=0) > MAX_ELEMENTS:
-            raise RunError("the input would be too large")
         pairs = zip(self.slots, shapes, strict=True)
-        return self._trial(kind, sizes, [draw(s, shape, kind, self._rng) for s, shape in pairs])
+        try:
+            require_room(self._sides, shapes)
+            return [self._trial(kind, sizes, [draw(s, at, kind, self._rng) for s, at in pairs])]
+        except TooLarge as error:
+            self.too_large.setdefault(_sizes_text(sizes) or kind, error)
+            return []
 
     def _trial(self, kind: str, sizes: dict[str, int], arrays: list[np.ndarray]) -> Trial:
         trial = Trial(kind, sizes, arrays, [])
         progress.step(f"Comparing on {trial.label}")
         trial.expected = self.reference.run(arrays)
         return trial
+
+
+def _sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {size}" for name, size in sizes.items())
 
 
 def _sizes_around(size: int) -> list[int]:

@@ -1,5 +1,6 @@
 """Writing the moves that free a batch into the graph."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ class BatchWriter:
         }
         self.taken.update(t.name for g in all_graphs(model) for t in getattr(g, "initializer", ()))
         self.replaced: set[str] = set()
-        self._measured = ""
+        self._measured, self._last_place = "", 0
         self._pending: list[NodeProto] = []
         self._graph, self._prefix = model.graph, ""
 
@@ -56,9 +57,16 @@ class BatchWriter:
             (self._gather_rows if node.op_type == "Gather" else self._scatter_rows)(hold)
             words.append("the first sample's indices now serve the whole batch")
         if self._pending:
-            places = (i for i, other in enumerate(self._graph.node) if other.output == node.output)
-            self._insert_pending(next(places))
+            self._insert_pending(self._place_of(node))
         return f"{title}: {'; '.join(words)}"
+
+    def _place_of(self, node: NodeProto) -> int:
+        """Holds come in running order, so the search starts where the last one ended."""
+        nodes = self._graph.node
+        start = min(self._last_place, len(nodes))
+        places = chain(range(start, len(nodes)), range(start))
+        self._last_place = next(index for index in places if nodes[index].output == node.output)
+        return self._last_place
 
     def drop_leftovers(self) -> None:
         """Remove what served only the inputs that were replaced."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kit.core.memory import require_memory
 from kit.diagnosis.batch_moves import Tracked
 from kit.diagnosis.batch_plan import BatchPlan
 from kit.runtimes.runner import RunError, Runner
@@ -42,6 +43,10 @@ class StackedRunner:
     def _part(self, array: np.ndarray, axis: int | None, start: int) -> np.ndarray:
         if axis is None:
             return array
+        sample = array.nbytes // max(array.shape[axis], 1)
+        require_memory(
+            2 * sample * self.batch, f"A batch of {self.batch:,} for {self.runner.label}"
+        )
         samples = list(np.moveaxis(array, axis, 0)[start : start + self.batch])
         # Padding that differs from the real samples shows a graph that mixes them.
         while len(samples) < self.batch:

@@ -20,6 +20,8 @@ def test_a_size_rule_is_no_error_until_a_size_breaks_it(tmp_path):
     path = save(tmp_path, hourglass("n,2,h,v"))
     report = kit.check(path)
     assert report.ok and "multiples of 32" in str(report) and len(report.tried) > 3
+    between = any(size % 32 for sizes in report.tried for name, size in sizes.items() if size > 2)
+    assert between == ("other sizes, such as" in str(report))
     assert kit.check(path, inputs="3x2x96x160").ok
     finding = only_error(path, "1x2x224x300")
     assert finding.cause == "x" and "288 and 320" in str(finding)

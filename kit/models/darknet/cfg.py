@@ -8,9 +8,10 @@ from pathlib import Path
 
 from kit.core.errors import KitError, did_you_mean
 from kit.core.files import unquote
+from kit.core.limits import MAX_CFG_BYTES, MAX_CFG_NUMBER
+from kit.core.memory import TooLarge, require_memory
 
-_MAX_BYTES = 2**22
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII)
 
 
 @dataclass
@@ -53,9 +54,17 @@ class Section:
 
     def integer(self, key: str, default: int | None = None, least: int = 1) -> int:
         numbers = self.integers(key, None if default is None else str(default))
-        if len(numbers) > 1 or not least <= numbers[0] <= 2**16:
-            raise self.error(f"{key}={self.text(key)} takes one number from {least} to 65536.", key)
+        if len(numbers) > 1 or not least <= numbers[0] <= MAX_CFG_NUMBER:
+            problem = f"{key}={self.text(key)} takes one number from {least} to {MAX_CFG_NUMBER}."
+            raise self.error(problem, key)
         return numbers[0]
+
+    def require_floats(self, count: int, what: str, key: str = "") -> None:
+        """Room for so many numbers, and for the two copies that loading or a run makes."""
+        try:
+            require_memory(3 * 4 * count, what)
+        except TooLarge as error:
+            raise self.error(str(error), key) from error
 
     def allow_only(self, keys: Iterable[str]) -> None:
         """An option that is passed over may be one that changes the numbers."""
@@ -65,7 +74,7 @@ class Section:
 
 
 def read_cfg(path: Path) -> list[Section]:
-    if path.stat().st_size > _MAX_BYTES:
+    if path.stat().st_size > MAX_CFG_BYTES:
         raise KitError(f"{path} is too large for a .cfg file. Is it the weights file?")
     try:
         return parse_cfg(path.read_text("utf-8-sig", errors="replace"), path.name)

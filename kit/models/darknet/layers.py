@@ -1,5 +1,6 @@
 """One module for each kind of section. Each knows the `shape` (C, H, W) that it gives."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -71,6 +72,8 @@ class Convolutional(Layer):
         pad = size // 2 if section.integer("pad", 0, 0) else section.integer("padding", 0, 0)
         pad *= dilation
         plain = not section.integer("batch_normalize", 0, 0)
+        weights = (filters, channels // groups, size, size)
+        section.require_floats(math.prod(weights), f"a {shape_text(weights)} kernel", "filters")
         self.conv = nn.Conv2d(channels, filters, size, stride, pad, dilation, groups, bias=plain)
         self.norm = nn.Identity() if plain else nn.BatchNorm2d(filters, eps=1e-6)
         self.activation = _activation(section, "logistic")

@@ -10,12 +10,14 @@ from functools import cache
 import torch
 
 from kit.core.datafiles import channel_axis
+from kit.core.memory import TooLarge
 from kit.core.specs import shape_text
+from kit.models.footprint import footprint_of, require_room
 from kit.models.inputs import Axis, TensorInfo, make_tensor
 from kit.models.probing.watch import Outcome, watch
 from kit.models.torch_runner import TorchRunner
 
-_UNPROBED = "not probed in the time allowed"
+_UNPROBED = "not probed in the time and memory allowed"
 
 
 class _OutOfTime(Exception):
@@ -53,6 +55,7 @@ def describe_axes(runner: TorchRunner, deadline: float) -> None:
         shapes = [list(info.shape) for info in infos]
         for index, axis, size in changes:
             shapes[index][axis] = size
+        require_room(runner.model, shapes, footprint_of(runner.model, runner.inputs, shapes))
         tensors = [
             make_tensor(shape, info.dtype).to(example.device)
             for shape, info, example in zip(shapes, infos, runner.inputs.values, strict=True)
@@ -80,7 +83,7 @@ def describe_axes(runner: TorchRunner, deadline: float) -> None:
 
             try:
                 described = _describe(name, info.shape[axis], resized, math.prod(info.shape))
-            except _OutOfTime:
+            except (_OutOfTime, TooLarge):
                 described = Axis(name, "unknown", _UNPROBED)
             info.axes.append(described)
         _name_by_behaviour(info)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from kit.core.datafiles import channel_axis
+from kit.core.memory import TooLarge
 from kit.models import trees
 from kit.models.torch_runner import TorchRunner, to_array
 from kit.parity.data import SIMILAR, Slot, draw
@@ -36,7 +37,7 @@ def batch_axes(runner: TorchRunner) -> BatchAxes:
         try:
             first, second = _two_batches(runner, choice)
             results = [runner.run(first)] + ([runner.run(second)] if time_first else [])
-        except RunError:
+        except (RunError, TooLarge):
             continue
         if not time_first or _samples_are_independent(*results):
             return choice

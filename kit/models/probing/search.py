@@ -17,10 +17,13 @@ from typing import Any
 
 from torch import nn
 
+from kit.core.limits import MAX_GUESS_BYTES, MAX_GUESS_ELEMENTS
+from kit.core.memory import free_memory, is_everyday
 from kit.core.source import causes
 from kit.models import trees
 from kit.models.borrowing import float_type_of, parameters_of
-from kit.models.inputs import dtype_name
+from kit.models.footprint import rehearse
+from kit.models.inputs import Inputs, dtype_name
 from kit.models.probing.guess import (
     Guess,
     Leaf,
@@ -35,7 +38,6 @@ from kit.models.probing.guess import (
 from kit.models.probing.watch import Outcome, WrongRank, watch
 
 _LONG_SHOTS = 3  # the last stage of working on a guess
-_MAX_ELEMENTS = 2**23
 _USUAL_SIZES = (256, 128, 64, 32, 320, 384, 512, 299, 640, 1024, 4096, 16000)
 _WANTS_DICT = re.compile(r"attribute '(get|items|keys|values|pop)'|'str'|str\b.*ind|ind.*\bstr\b")
 
@@ -105,12 +107,14 @@ class Search:
         self._try(guess)
 
     def _try(self, guess: Guess) -> Attempt | None:
-        if any(math.prod(leaf.shape) > _MAX_ELEMENTS for _, leaf in leaves_of(guess)):
+        if any(math.prod(leaf.shape) > MAX_GUESS_ELEMENTS for _, leaf in leaves_of(guess)):
             return None
         if repr(guess) in self.tried:
             return self.tried[repr(guess)]
         if self.tried and time.monotonic() > self.deadline:
             raise _Finished
+        if self.tried and not self._is_affordable(guess):
+            return None
         attempt = self.tried[repr(guess)] = call_with(self.model, guess, self._batched)
         if attempt.outcome.ok and not any(leaves_of(guess)) and guess:  # a loop over nothing
             attempt.outcome.error = ValueError("the call holds no tensor")
@@ -119,6 +123,14 @@ class Search:
             raise _Finished
         self._push(attempt, 0)
         return attempt
+
+    def _is_affordable(self, guess: Guess) -> bool:
+        """A costly guess is run only if it fits, and a call without values doesn't refute it."""
+        if is_everyday([leaf.shape for _, leaf in leaves_of(guess)]):
+            return True
+        form = Inputs.of(self.model, *arguments(self.model, guess))
+        found, refuted = rehearse(self.model, form, form.shapes)
+        return found.bytes <= MAX_GUESS_BYTES or (not refuted and found.bytes < free_memory())
 
     def _push(self, attempt: Attempt, stage: int) -> None:
         weights, lines = attempt.progress
@@ -204,7 +216,7 @@ class Search:
             return None
         have = pairs[moving][0]
         for wanted in sorted({a for a, b in pairs if a == b and a}, reverse=True)[:6]:
-            low, high = (size + 1, _MAX_ELEMENTS) if wanted > have else (1, size - 1)
+            low, high = (size + 1, MAX_GUESS_ELEMENTS) if wanted > have else (1, size - 1)
             guess = wanted if have == size else round(size * (wanted / have) ** (1 / len(axes)))
             for _ in range(20):
                 if low > high:

@@ -5,10 +5,14 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from onnx import NodeProto
 
+from kit.core.memory import TooLarge, require_memory
+from kit.graph.footprint import bytes_of, run_on
 from kit.graph.onnx_file import OnnxFile
+from kit.graph.propagation import ShapeEngine
 from kit.graph.walk import depending_on_data, name_nodes, reads
 from kit.parity.layers.rows import is_float
 from kit.runtimes.onnx_runtime import OrtRunner
+from kit.runtimes.runner import RunError
 
 
 class Tapped:
@@ -27,6 +31,11 @@ class Tapped:
                 self.readers.setdefault(name, []).append(node)
         self.output_names = [port.name for port in file.outputs]
         taps = [name for node in self.nodes for name in node.output if name]
+        shapes = {port.name: a.shape for port, a in zip(file.inputs, arrays, strict=False)}
+        try:
+            require_memory(bytes_of(run_on(ShapeEngine(file), shapes), taps) * 3 // 2, "")
+        except TooLarge as error:
+            raise RunError(f"keeping every layer's output {error.shortage}.") from error
         runner = OrtRunner(self.file, optimise=False, taps=taps)
         values = runner.run_by_name(arrays)
         self.outputs = [values[name] for name in self.output_names]

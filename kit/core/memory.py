@@ -1,0 +1,83 @@
+"""Refusing work that would run out of memory, since that kills the kernel and raises nothing."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from kit.core.errors import KitError
+from kit.core.specs import shape_text
+
+Shapes = Sequence[Sequence[int]]
+_NEGLIGIBLE = 2**25
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class TooLarge(KitError):
+    """Raised before anything is allocated."""
+
+    def __init__(self, what: str, needed: int, free: int) -> None:
+        super().__init__(what, needed, free)
+        self.what = what
+        self.shortage = f"needs about {_size(needed)} of memory, and {_size(free)} is free"
+
+    def __str__(self) -> str:
+        return (
+            f"{self.what} {self.shortage}. Is a size mistyped? If not, use a smaller one, or "
+            "free some memory."
+        )
+
+
+class Footprint(NamedTuple):
+    """What one run takes, without the weights."""
+
+    peak: int = 0  # bytes of the values that are alive at one time
+    outputs: int = 0  # how many numbers it returns
+
+    @property
+    def bytes(self) -> int:
+        return 2 * self.peak  # kernels copy their operands into layouts of their own
+
+
+def free_memory() -> int:
+    """Bytes that this process can still take, under the tightest limit that it has."""
+    return max(0, min(_rooms()))
+
+
+def _rooms() -> Iterator[int]:
+    process = psutil.Process()
+    used = process.memory_info()
+    yield psutil.virtual_memory().available
+    with suppress(ValueError):  # JupyterHub and Binder state a user's share
+        if share := int(os.environ.get("MEM_LIMIT", "")):
+            yield share - used.rss
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # no container, or "max"
+            yield int(Path(file).read_bytes()) - used.rss
+    if hasattr(psutil, "RLIMIT_AS") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        yield cap - used.vms
+
+
+def require_memory(needed: int, what: str) -> None:
+    if needed > _NEGLIGIBLE and needed > (free := free_memory()):
+        raise TooLarge(what, needed, free)
+
+
+def is_everyday(shapes: Shapes) -> bool:
+    """Inputs so modest that an estimate would take longer than the run, and not refuse it."""
+    return sum(map(math.prod, shapes)) <= 2**20 and all(
+        max(shape) <= 1024 and shape[0] <= 16 for shape in shapes if shape
+    )
+
+
+def inputs_text(shapes: Iterable[Sequence[int]]) -> str:
+    return ", ".join(map(shape_text, shapes)) or "no input"
+
+
+def _size(size: int) -> str:
+    return f"{Decimal(size) / 10**9:,.1f} GB" if size >= 10**9 else f"{size // 10**6} MB"
