@@ -5,11 +5,12 @@ python benchmarks/large_model.py [NAME ...]
 It needs 10 GB of memory and 15 GB in the temporary folder. Names pick rows after the first.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
+from contextlib import chdir
+from pathlib import Path
+
+from check import whole_process
 
 NET = """
 import torch
@@ -62,29 +63,21 @@ ROWS = {
 }
 
 
-def whole_process(code: str, folder: str) -> tuple[float, float]:
-    """Seconds, and peak megabytes. This process stays small, since a child starts as its copy."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-c", code], cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, code)
-    for entry in os.scandir(folder):
-        if entry.name.startswith("peer."):
-            os.remove(entry)  # noqa: PTH107
-    return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+def measured(code: str) -> tuple[float, float]:
+    figures = whole_process([sys.executable, "-c", code])
+    for spare in Path().glob("peer.*"):
+        spare.unlink()
+    return figures
 
 
 def main() -> None:
     peers: dict[str, tuple[float, float]] = {}
     print(f"{'':<16}{'kit':>18}  {'peer':<22}{'':>18}{'time':>8}{'memory':>8}")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for name in ["export", *sys.argv[1:]] if sys.argv[1:] else ROWS:
             code, peer, peer_code = ROWS[name]
-            ours = whole_process(code, folder)
-            theirs = peers[peer] = peers.get(peer) or whole_process(peer_code, folder)
+            ours = measured(code)
+            theirs = peers[peer] = peers.get(peer) or measured(peer_code)
             cells = [f"{seconds:.1f} s {peak:>6,.0f} MB" for seconds, peak in (ours, theirs)]
             ratios = "".join(f"{a / b:>8.2f}" for a, b in zip(ours, theirs, strict=True))
             print(f"{name:<16}{cells[0]:>18}  {peer:<22}{cells[1]:>18}{ratios}", flush=True)

@@ -7,7 +7,6 @@ from typing import Any
 from kit import course
 from kit.cli.options import Listing, add_verb
 from kit.core.errors import KitError
-from kit.render.report import report_path
 from kit.render.result import Result
 
 
@@ -52,6 +51,4 @@ def _ready(options: argparse.Namespace) -> Result:
 def _view(options: argparse.Namespace) -> Result:
     from kit.widgets.page import write_page
 
-    if options.output is not None:
-        report_path(options.output)  # so that a slip can't write over a model or its weights
     return Listing("passed", {"page": write_page(options.file, options.output)})

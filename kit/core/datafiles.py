@@ -1,12 +1,14 @@
 """Real data for an input: a picture, or arrays saved by NumPy."""
 
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from kit.core.errors import KitError, first_line
+from kit.core.formats import FAILED_DOWNLOADS, Format, format_of
 
 _PICTURES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff"}
 DATA_SUFFIXES = _PICTURES | {".npy", ".npz"}
@@ -15,6 +17,8 @@ DATA_SUFFIXES = _PICTURES | {".npy", ".npz"}
 def read_arrays(path: Path) -> tuple[list[tuple[str | None, np.ndarray]], bool]:
     """The file's arrays with their names, and whether it is a picture."""
     try:
+        if (kind := format_of(path)) in (Format.EMPTY, *FAILED_DOWNLOADS):
+            raise KitError(f"Can't read {path} as data: it is {kind.value}.")
         if path.suffix.lower() in _PICTURES:
             return [(None, _read_picture(path))], True
         loaded = np.load(path, allow_pickle=False)
@@ -22,15 +26,18 @@ def read_arrays(path: Path) -> tuple[list[tuple[str | None, np.ndarray]], bool]:
             return [(None, loaded)], False
         with loaded:
             return [(None if key.startswith("arr_") else key, loaded[key]) for key in loaded], False
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise KitError(f"Can't read {path} as data: {first_line(error)}") from error
 
 
 def _read_picture(path: Path) -> np.ndarray:
     from PIL import Image, ImageOps
 
-    with Image.open(path) as image:
-        return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+    try:
+        with Image.open(path) as image:
+            return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+    except (Image.DecompressionBombError, SyntaxError) as error:  # its word for a broken PNG
+        raise ValueError(error) from error
 
 
 def sample_photo() -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -50,6 +51,10 @@ def first_line(error: BaseException, limit: int = 240) -> str:
     lines = str(error).strip().splitlines() or [type(error).__name__]
     line = lines[-1 if "TorchScript interpreter" in lines[0] else 0]  # which gives its cause last
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", text)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

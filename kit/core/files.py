@@ -1,5 +1,6 @@
 """Paths as people type them, and writing that never leaves half a file."""
 
+import errno
 import os
 import platform
 import re
@@ -124,9 +125,14 @@ def system_errors_explained() -> Iterator[None]:
         raise _refusal("use", error.filename or "a file", error) from error
 
 
+def _is_full(folder: PathLike) -> bool:
+    usage = shutil.disk_usage(folder)
+    return usage.free < _FULL_BYTES and usage.total > 0  # some mounts report no sizes at all
+
+
 def check_room(folder: Path, destination: Path) -> None:
     """Native code reports a full disk in its own words, or as a file that is cut short."""
-    if (usage := shutil.disk_usage(folder)).total and usage.free < _FULL_BYTES:
+    if _is_full(folder):
         raise KitError(f"Can't write {destination}: No space left on device.")
 
 
@@ -154,13 +160,19 @@ def scratch_beside(destination: Path) -> Iterator[Path]:
                 check_room(parent, destination)
                 raise
     except OSError as error:
-        if error.filename and str(Path(str(error.filename)).parent) == tempfile.tempdir:
+        if _blames_temporary_folder(error):
             raise _refusal("use the temporary folder", tempfile.gettempdir(), error) from error
         raise _refusal("write", destination, error) from error
     finally:
         with suppress(OSError):  # only folders that stayed empty go
             for made in new_folders:
                 made.rmdir()
+
+
+def _blames_temporary_folder(error: OSError) -> bool:
+    if error.errno == errno.ENOSPC:
+        return _is_full(tempfile.gettempdir())
+    return str(Path(str(error.filename)).parent) == tempfile.tempdir
 
 
 def _remove_abandoned(parent: Path) -> None:
@@ -174,9 +186,5 @@ def _remove_abandoned(parent: Path) -> None:
 
 
 def publish(staged: Path, destination: Path) -> None:
-    """Move a finished file into place, after any weights file that stands beside it."""
-    for weights in staged.parent.glob("*.data"):
-        if weights != staged:
-            destination.unlink(missing_ok=True)  # the earlier graph must never meet these weights
-            weights.replace(destination.with_name(weights.name))
+    """Move a finished file into place. ONNX files, which may come in two, have `publish_model`."""
     staged.replace(destination)

@@ -1,7 +1,6 @@
 """PyTorch's two exporters. Each takes models that the other can't."""
 
 import io
-import re
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ import onnx_ir as ir
 import torch
 
 from kit.core import interrupts
-from kit.core.errors import ExportError, first_line
+from kit.core.errors import ExportError, first_line, without_colours
 from kit.core.files import in_utf8
 from kit.core.source import causes, source_in_text, source_of_error
 from kit.exporting.job import Flat, Job
@@ -21,7 +20,6 @@ _DYNAMO_LOWEST_OPSET = 18
 _TORCHSCRIPT_HIGHEST_OPSET = 20
 _MOST_GUARDS = 40
 _WORTH_TRYING = 4  # times the example's size
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 @dataclass
@@ -129,8 +127,8 @@ def _stage(name: str) -> Iterator[None]:
     except OSError:
         raise
     except Exception as error:
-        log = _COLOUR.sub("", "".join(traceback.format_exception(error)))
-        reason = _COLOUR.sub("", first_line(causes(error)[-1]))
+        log = without_colours("".join(traceback.format_exception(error)))
+        reason = without_colours(first_line(causes(error)[-1]))
         node = _node_in_hand(error) if name == "translation" else None
         if node is None:
             raise ExportError(name, reason, source_of_error(error), log=log) from error

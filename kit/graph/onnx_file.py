@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -19,7 +20,7 @@ from kit.core.formats import FAILED_DOWNLOADS, Format, format_of
 from kit.core.specs import shape_text
 from kit.graph.extent import check_extent
 from kit.graph.skim import LARGE_BYTES, point_to, skim
-from kit.graph.walk import Dims, all_tensors, dims_of, dtype_name, fed_inputs
+from kit.graph.walk import Dims, all_graphs, all_tensors, dims_of, dtype_name, fed_inputs
 
 SINGLE_FILE_LIMIT = 2**31 - 1  # protobuf's
 
@@ -67,10 +68,17 @@ class OnnxFile:
         if not model.HasField("graph"):
             raise _not_onnx(path, kind, cut_short=True)
         check_extent(model, path.name)
+        if bytes in map(type, _names_in(model)):  # as protobuf gives text that is no UTF-8
+            raise KitError(f"{path} is damaged: a name in it is no UTF-8 text. Copy it again.")
         return cls(path, model)
 
     def copy(self) -> "OnnxFile":
         return OnnxFile(self.path, copy.deepcopy(self.model))
+
+    @property
+    def name(self) -> str:
+        """The file's name as text that a plot or a graph can hold, whatever the locale."""
+        return in_utf8(self.path.name)
 
     @property
     def in_code(self) -> str:
@@ -106,8 +114,8 @@ class OnnxFile:
         return file, offset, length
 
     def _file_named(self, location: str) -> Path:
-        name, parts = self.path.name, PureWindowsPath(location)  # splits at either kind of slash
-        if location == in_utf8(name):
+        name, parts = self.name, PureWindowsPath(location)  # splits at either kind of slash
+        if location == name:
             return self.path
         if parts.anchor or ".." in parts.parts:
             raise KitError(f"The weights of {name} point outside its folder: {location}")
@@ -196,6 +204,18 @@ def expected_bytes(tensor: TensorProto) -> int:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
     packed = dtype.name[-1] in "24" and dtype.itemsize == 1
     return 0 if packed else math.prod(tensor.dims) * dtype.itemsize
+
+
+def _names_in(model: ModelProto) -> Iterator[str]:
+    yield from (opset.domain for opset in model.opset_import)
+    yield from (tensor.name for tensor in all_tensors(model))
+    for graph in all_graphs(model):
+        for node in graph.node:
+            yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+            yield from (attribute.name for attribute in node.attribute)
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+        yield value.name
+        yield from (dim.dim_param for dim in value.type.tensor_type.shape.dim)
 
 
 def _not_onnx(path: Path, kind: Format | None, cut_short: bool) -> KitError:

@@ -3,7 +3,6 @@
 import json
 import os
 import queue
-import re
 import signal
 import subprocess
 import sys
@@ -16,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from kit.core import progress
+from kit.core.errors import without_colours
 from kit.runtimes.runner import RunError
 from kit.targets.target import Target
 
 WORKERS = Path(__file__).with_name("workers")
-_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 
 
 def _in_utf8_mode(path: Path) -> str:
@@ -82,7 +81,7 @@ class Child:
 
     @property
     def log(self) -> str:
-        return _COLOUR.sub("", (self.folder / "log").read_text("utf-8", "replace"))
+        return without_colours((self.folder / "log").read_text("utf-8", "replace"))
 
     def call(self, *request: Any, doing: str = "") -> Any:
         if self.stopped:
@@ -98,7 +97,7 @@ class Child:
             raise self.stopped
         reply = json.loads(line)
         if "error" in reply:
-            raise ToolError("target-refuses", _COLOUR.sub("", reply["error"]))
+            raise ToolError("target-refuses", without_colours(reply["error"]))
         return reply["value"]
 
     def _wait(self, doing: str) -> bytes:

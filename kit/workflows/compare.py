@@ -71,7 +71,7 @@ def compare_with(
     brief: bool = False,
     own_data: Iterable[Batch] = (),
 ) -> Comparison:
-    label = file.path.name if isinstance(runner, OrtRunner) else "ONNX Runtime"
+    label = file.name if isinstance(runner, OrtRunner) else "ONNX Runtime"
     if label == runner.label:
         runner.label, label = "the reference", "the candidate"
     progress.step(f"Loading {file.path.name}")
@@ -116,7 +116,7 @@ def reference_side(side: Any, file: OnnxFile, inputs: Any) -> Iterator[tuple[Run
 
 def _file_side(reference: OnnxFile, file: OnnxFile, inputs: Any) -> tuple[Runner, list[Slot]]:
     try:
-        runner = OrtRunner(reference, label=reference.path.name)
+        runner = OrtRunner(reference, label=reference.name)
     except RunError as error:
         raise KitError(f"ONNX Runtime can't load {reference.path.name}: {error}") from error
     # An axis is free only if it is free in both, and one file's fixed size serves the other.

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 from kit.core import interrupts, progress
 from kit.core.errors import ExportError, KitError
@@ -28,13 +26,12 @@ from kit.parity.samples import Preprocess
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials import Plan
 from kit.render.calls import recorded
+from kit.repairs.libraries import parse_opset
 from kit.runtimes.runner import RunError
 from kit.workflows.export_attempts import Attempts
 from kit.workflows.export_result import Export
 from kit.workflows.load import load_model
 from kit.workflows.lowering import Lowering, adopt
-
-_LOWEST_OPSET = 7
 
 
 @recorded
@@ -59,14 +56,15 @@ def export(
     "torchscript"; by default, both are tried. With `precision` "fp16" or "int8", the proved file is
     then converted, but for the layers in `keep_fp32`, and judged on any `calibration` data.
     """
-    _check_options(opset, exporter)
+    _check_exporter(exporter)
+    opset = None if opset is None else parse_opset(opset)
     lowering = Lowering.of(precision, calibration, preprocess, keep_fp32)
     destination = as_path(path) if path is not None else default_path(model)
     check_model_destination(destination)
     with progress.shown(), staging(destination) as scratch:
         loaded = load_model(model) if isinstance(model, str | Path) else model
         with borrowed(loaded) as module, interrupts.never_lost():
-            job, plan = _prepare(module, inputs, dynamic, opset and int(opset), scratch)
+            job, plan = _prepare(module, inputs, dynamic, opset, scratch)
             chosen = [e for e in EXPORTERS if e.name == exporter] or exporters_for(job)
             result = Attempts(job, plan, tolerance).best(chosen)
             if lowering and result.status != "failed":
@@ -88,12 +86,7 @@ def _lower(result: Export, lowering: Lowering, plan: Plan) -> None:
         result.stage = "precision"
 
 
-def _check_options(opset: Any, exporter: str | None) -> None:
-    newest = onnx.defs.onnx_opset_version()
-    if opset is not None and not (
-        isinstance(opset, Integral) and _LOWEST_OPSET <= int(opset) <= newest
-    ):
-        raise KitError(f"opset is a number from {_LOWEST_OPSET} to {newest}, not {opset!r}.")
+def _check_exporter(exporter: str | None) -> None:
     names = [known.name for known in EXPORTERS]
     if exporter not in (None, *names):
         raise KitError(f"exporter is {' or '.join(names)}, not {exporter!r}.")

@@ -134,7 +134,7 @@ class Prover:
         batch = declared_batch(file, axes) if axes else None
         if batch is None or batch == declared_batch(self.fixed, plan.axes):
             return None
-        return StackedRunner(OrtRunner(file, label=file.path.name), batch, plan, runner.input_names)
+        return StackedRunner(OrtRunner(file, label=file.name), batch, plan, runner.input_names)
 
 
 def _compared(reference: Runner, candidate: Runner, slots: list[Slot]) -> Comparison:

@@ -1,6 +1,8 @@
 """The `precision=` of `export` and `fix`: convert a proved file, and judge the result by it."""
 
 import io
+import shutil
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -138,7 +140,11 @@ class Lowering:
                 if self.precision == "fp16":
                     to_fp16(file.with_weights(), kept, path)
                 else:
-                    to_int8(file.with_weights(), kept, [batch.arrays for batch in batches], path)
+                    # The quantiser takes only UTF-8 paths, which the user's folder may not be.
+                    with tempfile.TemporaryDirectory() as folder:
+                        arrays, made = [b.arrays for b in batches], Path(folder, path.name)
+                        to_int8(file.with_weights(), kept, arrays, made)
+                        shutil.move(made, path)
         except OSError:
             raise
         except Exception as error:  # its errors share no narrower base

@@ -59,8 +59,8 @@ def time_it(
     with progress.shown(), context as (other, slots):
         runtime = OrtRunner(opened)
         if isinstance(other, OrtRunner):
-            same = other.label == opened.path.name
-            runtime.label = "the second file" if same else opened.path.name
+            same = other.label == opened.name
+            runtime.label = "the second file" if same else opened.name
         sides: list[Runner] = [other, runtime] if other else [runtime]
         return _timed(sides, slots, sorted(set(map(int, sizes))), warmup, runs)
 

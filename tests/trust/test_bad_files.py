@@ -73,6 +73,9 @@ NOT_ONNX = NOT_A_MODEL | {
     "export it first": lambda path: torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save(path),
     "cut short": lambda path: path.write_bytes(Path("good.onnx").read_bytes()[:9000]),
     "damaged": lambda path: path.write_bytes(Path("good.onnx").read_bytes()[:30] + bytes(10**6)),
+    "no UTF-8": lambda path: path.write_bytes(
+        Path("good.onnx").read_bytes().replace(b"Mul", b"\xffol")
+    ),
     "no ONNX model.": write_bytes(b"Not Found"),
 }
 
@@ -207,6 +210,14 @@ def test_the_content_decides_and_not_the_name():
     Path("page.py").write_bytes(PAGE)
     with refused("web page"):
         kit.load_model("page.py:Net")
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.png"])
+@pytest.mark.parametrize("words", ["is empty", "web page", "git lfs pull"])
+def test_data_that_failed_to_download_is_named(name, words):
+    NOT_A_MODEL[words](Path(name))
+    with refused(words):
+        kit.compare("good.onnx", "good.onnx", name)
 
 
 def nested(levels, weight_size):

@@ -158,8 +158,9 @@ def test_the_command_in_an_ascii_locale():
     save_file(weights := torch.nn.Linear(64, 64).state_dict(), folder / "вес.safetensors")
     lines = [
         "check модели/二.onnx --report модели/отчёт.html",
-        "compare модели/一.onnx модели/二.onnx --layers",
+        "compare модели/一.onnx модели/二.onnx --layers --plot модели/слои.png",
         "fix модели/二.onnx --batch 2",
+        "view модели/一.onnx",
         "export net.py:net --weights модели/вес.safetensors -i 1x64 --exporter torchscript "
         "-o модели/三.onnx",
     ]
