@@ -134,7 +134,7 @@ def borrowed(model: Any) -> Iterator[nn.Module]:
 @contextmanager
 def _full_precision_products() -> Iterator[None]:
     """Training scripts often let float32 products run in TF32 or bfloat16. A file's never do."""
-    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
+    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
     with ExitStack() as undo:
         if any(backend.fp32_precision in ("tf32", "bf16") for backend in backends):
             for backend in backends:
