@@ -3,6 +3,7 @@
 import base64
 import io
 import textwrap
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -127,7 +128,10 @@ class Plot:
 
     def html(self) -> str:
         png = io.BytesIO()
-        self.draw().savefig(png, format="png", dpi=130, transparent=True)
+        with warnings.catch_warnings():
+            # A name may have letters that the font lacks. The page has it as text beside the plot.
+            warnings.filterwarnings("ignore", "(?s)Glyph |.* not support .* natively", UserWarning)
+            self.draw().savefig(png, format="png", dpi=130, transparent=True)
         data = base64.b64encode(png.getvalue()).decode()
         label = escape(self.description)
         return f'<img class="kit-plot" alt="{label}" src="data:image/png;base64,{data}">'

@@ -19,6 +19,7 @@ from kit.render.result import Result
 P = ParamSpec("P")
 T = TypeVar("T")
 _LONGEST_LIST = 200
+_NAMES = ("dynamic", "keep_fp32")  # arguments whose text may look like a path: /proc/Conv
 # For each model that the kit loaded: the call, and the folders that it left out.
 _loaded: weakref.WeakKeyDictionary[Any, tuple[str, set[Path]]] = weakref.WeakKeyDictionary()
 
@@ -59,14 +60,16 @@ class _Script:
             value = value.path
         if isinstance(value, np.generic):
             value = value.item()
+        if isinstance(value, str) and name in _NAMES:
+            return repr(str(value))
         if isinstance(value, str | os.PathLike):
-            return repr(self._without_folder(str(value)))
+            return repr(self._without_folder(str(os.fspath(value))))
         if isinstance(value, float) and not math.isfinite(value):
             return f"float('{value}')"
         if value is None or type(value) in (bool, int, float, range):
             return repr(value)
         if isinstance(value, Mapping) and len(value) <= _LONGEST_LIST:
-            pairs = (f"{self.write(name, k)}: {self.write(name, v)}" for k, v in value.items())
+            pairs = (f"{self._key(name, k)}: {self.write(name, v)}" for k, v in value.items())
             return f"{{{', '.join(pairs)}}}"
         if isinstance(value, list | tuple | set) and _is_short(value):
             inside = ", ".join(self.write(name, item) for item in value)
@@ -76,6 +79,9 @@ class _Script:
         if type(value).__module__ == "kit.parity.tolerance":
             return f"kit.Tolerance{dataclasses.astuple(value)}"
         return self._variable(name, value)
+
+    def _key(self, name: str, key: Any) -> str:
+        return repr(str(key)) if isinstance(key, str) else self.write(name, key)
 
     def _without_folder(self, text: str) -> str:
         """A TorchScript node's name starts with a slash too, but its folder doesn't exist."""

@@ -29,7 +29,7 @@ def fix_sections(fix: Fix, code: str, subject: Subject, keep: KeepLayers) -> lis
     return [
         styled(Message(*summary, *proof), "kit-outcome"),
         *(section("Against fp32", figures) for figures in lowered),
-        section("Keep the file", SaveBar(fix.path)),
+        section("Keep the file", SaveBar(fix.path, subject.sources())),
         section("Go further", StepRow(subject)),
         section("Before and after", _before_and_after(fix)),
         _python(code),

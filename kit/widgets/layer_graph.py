@@ -11,7 +11,7 @@ from kit.core.specs import shape_text
 from kit.parity.comparison import Comparison
 from kit.parity.layers.rows import LayerComparison
 from kit.render.blocks import Block, Fields, Note, Plot
-from kit.widgets.parts import Message, close_all, styled
+from kit.widgets.parts import Message, styled
 from kit.widgets.still import Still
 
 if TYPE_CHECKING:
@@ -75,10 +75,6 @@ class LayerGraph(Still, widgets.VBox):
 
     def on_click(self, listener: Callable[[str], object]) -> None:
         self.viewer.on_click(listener)
-
-    def close(self) -> None:
-        close_all(getattr(self, "children", ()))
-        super().close()
 
     def _show_node(self, name: str) -> None:
         if name in self._layers:

@@ -82,6 +82,8 @@ def packed_graph(model: ModelProto) -> str:
     light = ModelProto()
     light.CopyFrom(model)
     light.ClearField("training_info")
+    for field in ("producer_name", "producer_version"):  # Netron draws nothing unless it is ASCII
+        setattr(light, field, re.sub(r"[^ -~]", "?", str(getattr(light, field))))
     for tensor in all_tensors(light):
         if uses_external_data(tensor) or math.prod(tensor.dims) > SHOWN_NUMBERS:
             hollow = TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)

@@ -5,9 +5,9 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from kit.core.errors import KitError
-from kit.core.files import PathLike, as_path, publish, staging
+from kit.core.files import PathLike, check_destination, in_utf8, publish, staging
 from kit.graph.onnx_file import OnnxFile
+from kit.render.report import report_path
 from kit.widgets.netron_bundle import static
 from kit.widgets.viewer import Viewer
 
@@ -29,14 +29,13 @@ render({{ model, el: document.getElementById("viewer") }});
 
 def write_page(source: Any, path: PathLike | None = None) -> Path:
     file = OnnxFile.open(source)
-    destination = as_path(path) if path else file.path.with_suffix(".html")
-    if destination.resolve() == file.path.resolve():
-        raise KitError(f"The page would replace the model, {file.path}. Give it another name.")
+    destination = report_path(path or file.path.with_suffix(".html"))
+    check_destination(destination, [file.path])
     viewer = Viewer(file)
     state = {name: getattr(viewer, name) for name in Viewer.class_own_traits(sync=True)}
     viewer.close()
     page = _PAGE.format(
-        title=escape(file.path.name),
+        title=escape(in_utf8(file.path.name)),
         css=static("viewer.css"),
         script=static("viewer.js"),
         state=json.dumps(state).replace("<", "\\u003c"),

@@ -1,6 +1,5 @@
 """Small pieces that the widgets' panels share."""
 
-import tempfile
 from collections.abc import Iterable
 from html import escape
 from typing import Any
@@ -55,14 +54,25 @@ class Message(widgets.HTML):
 
     def show(self, *blocks: Block) -> None:
         self.value = to_html(blocks) if blocks else ""
+        self.blocks = blocks
         set_visible(self, bool(blocks))
+
+    def close(self) -> None:
+        self.value = ""  # nbconvert saves the last state of a closed widget too
+        super().close()
+
+
+def error_text(error: BaseException) -> str:
+    if isinstance(error, KitError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted."
+    return f"{type(error).__name__}: {first_line(error)}"
 
 
 def error_blocks(error: BaseException) -> list[Block]:
-    if isinstance(error, KitError):
-        headline, _, detail = str(error).partition("\n")
-    else:
-        headline = f"{type(error).__name__}: {first_line(error)}"
+    headline, _, detail = error_text(error).partition("\n")
+    if not isinstance(error, KitError | KeyboardInterrupt):
         detail = str(source_of_error(error) or "")
     blocks: list[Block] = [Verdict("error", headline)]
     if detail:
@@ -70,10 +80,6 @@ def error_blocks(error: BaseException) -> list[Block]:
     if log := getattr(error, "log", ""):
         blocks.append(Folded("Full log", [Code(log)]))
     return blocks
-
-
-def new_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="kit-", ignore_cleanup_errors=True)
 
 
 def close_all(closing: Iterable[Any]) -> None:

@@ -62,6 +62,7 @@ class Picker(widgets.VBox):
     def __init__(self, on_choice: Callable[[], None]) -> None:
         self.choice: Choice | None = None
         self._on_choice = on_choice
+        self._marking = ""  # a row that Python is marking, which is no click
         self._given: dict[str, nn.Module] = {}
         self._shell = get_ipython()
         self.search = widgets.Text(placeholder="Search, or type a path or hf:NAME")
@@ -91,6 +92,10 @@ class Picker(widgets.VBox):
         self._choose(choice)
         self._list()
 
+    def offer_again(self) -> None:
+        """Unmark a choice that couldn't be loaded, so that a click on it tries again."""
+        self.matches.chosen = ""
+
     def close(self) -> None:
         if self._shell:
             self._shell.events.unregister("post_run_cell", self._follow_variables)
@@ -106,11 +111,13 @@ class Picker(widgets.VBox):
         self.choice = Choice(
             choice.name, choice.module, options | self.loading.options, self.loading.arguments.value
         )
+        self._marking = choice.name
         self.matches.chosen = choice.name
+        self._marking = ""
         self._on_choice()
 
     def _picked(self, change: Any) -> None:
-        if self.choice is None or change.new != self.choice.name:
+        if change.new and change.new != self._marking:
             self._choose(Choice(change.new, self._variables().get(change.new)))
 
     def _uploaded(self, files: list[Path]) -> None:
@@ -128,6 +135,8 @@ class Picker(widgets.VBox):
 
     def _follow_variables(self, _result: Any) -> None:
         """A cell may have defined a model, or given the chosen one's name to another."""
+        if self._shell is None:  # closed by an earlier listener to the same event
+            return
         if self.choice and self.choice.module is not None:
             now = self._variables().get(self.choice.name)
             if now is not None and now is not self.choice.module:

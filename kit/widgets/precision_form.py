@@ -1,6 +1,8 @@
 """fp16 and int8: their settings, folded away until they are wanted, and their result."""
 
+import ast
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import ipywidgets as widgets
@@ -32,12 +34,28 @@ class PrecisionForm(widgets.VBox):
         for control in (self.lower, self.precision, self.keep):
             control.observe(lambda _: on_change(), "value")
 
+    def set_kept(self, layers: list[str]) -> None:
+        self.keep.value = "\n".join(map(_as_line, layers))
+
     def options(self) -> dict[str, Any]:
         if not self.lower.value:
             return {}
         options = {"precision": self.precision.value} | self.calibration.options("calibration")
-        kept = [name for line in self.keep.value.splitlines() if (name := line.strip())]
+        kept = [name for line in self.keep.value.splitlines() if (name := _name_on(line))]
         return options | ({"keep_fp32": kept} if kept else {})
+
+
+def _name_on(line: str) -> str:
+    """A name in quotes is read as Python reads it."""
+    line = line.strip()
+    with suppress(SyntaxError, ValueError):
+        if line.startswith(("'", '"')) and isinstance(name := ast.literal_eval(line), str):
+            return name
+    return line
+
+
+def _as_line(name: str) -> str:
+    return name if name.isprintable() and _name_on(name) == name else repr(name)
 
 
 def precision_view(precision: Precision, keep: KeepLayers) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from kit.render.blocks import Block, Verdict
+from kit.render.blocks import Verdict
 from kit.widgets.parts import (
     Message,
     column,
@@ -26,8 +26,8 @@ class ResultPanel(widgets.VBox):
         styled(self, "kit-column", "kit-result")
         set_visible(self, False)
 
-    def show(self, run: Run, verdict: Sequence[Block]) -> None:
-        sections = [styled(Message(*verdict), "kit-outcome")]
+    def show(self, run: Run) -> None:
+        sections = [styled(Message(*run.export.summary()), "kit-outcome")]
         for title, build in VIEWS:
             try:
                 body = build(run)

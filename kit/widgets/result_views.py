@@ -15,48 +15,48 @@ from kit.widgets.saving import SaveBar
 from kit.widgets.steps import StepRow
 from kit.widgets.subject import Subject
 from kit.widgets.viewer import view
+from kit.widgets.working import errors_shown_in
 from kit.workflows.export_result import Export
 
 
 @dataclass(frozen=True)
 class Run:
-    """A press of Export. `export` is None when no file could be made."""
+    """A press of Export that made a file."""
 
     recipe: Recipe
-    export: Export | None
+    export: Export
     model: nn.Module
     keep: KeepLayers  # exports again, with these layers in fp32
 
 
 def _precision(run: Run) -> Any:
-    precision = run.export.precision if run.export else None
+    precision = run.export.precision
     return precision_view(precision, run.keep) if precision else None
 
 
 def _steps(run: Run) -> Any:
-    if run.export is None:
-        return None
     recipe, model = run.recipe, Named(run.recipe.choice.code()[1], run.model)
     return StepRow(Subject(run.export, recipe.script(), lambda: model, recipe.settings.inputs))
 
 
 def _save(run: Run) -> Any:
-    return SaveBar(run.export.path) if run.export else None
+    return SaveBar(run.export.path)
 
 
 def _graph(run: Run) -> Any:
-    return view(run.export, height=420) if run.export else None
+    return view(run.export, height=420)
 
 
 def _differences(run: Run) -> Any:
-    if run.export is None or not run.export.comparison.outputs:
+    if not run.export.comparison.outputs:
         return None
     comparison = run.export.comparison
     names = [output.name for output in comparison.outputs]
     plots = Message()
 
     def draw(name: str) -> None:
-        plots.show(Plot(f"Differences in {name}", lambda: comparison.plot(name)))
+        with errors_shown_in(plots):
+            plots.show(Plot(f"Differences in {name}", lambda: comparison.plot(name)))
 
     about = [Note("These figures are from the file before its precision was lowered.")]
     parts: list[Any] = [

@@ -4,21 +4,24 @@ import base64
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-import anywidget
 import ipywidgets as widgets
 
+from kit.core import interrupts
 from kit.core.errors import KitError
-from kit.core.files import as_path, publish, staging
+from kit.core.files import as_path, check_destination, is_among, scratch_beside, staging, unquote
 from kit.graph.onnx_file import OnnxFile
+from kit.graph.publishing import check_model_destination, publish_model
 from kit.render.blocks import Note, Verdict, listed
 from kit.render.report import report_path
 from kit.render.result import Result
 from kit.widgets.netron_bundle import static
-from kit.widgets.parts import Message, error_blocks, new_folder, row, set_visible, styled
+from kit.widgets.parts import Message, row, set_visible, styled
+from kit.widgets.requests import Answering
+from kit.widgets.working import Scratch, errors_shown_in
 
 _CHUNK_BYTES = 2**19  # under 1 MB as text, where Colab's messages are reported to fail
 
@@ -33,7 +36,7 @@ def _warnings(saved: Path) -> list[Note]:
     return [Note("Colab deletes its files when the runtime ends. Download what you want to keep.")]
 
 
-class Download(anywidget.AnyWidget):
+class Download(Answering):
     """A button that pulls files a chunk at a time, so that they are never widget state."""
 
     _esm = static("requests.js") + static("download.js")
@@ -42,30 +45,24 @@ class Download(anywidget.AnyWidget):
         self._files = files
         self._paths: list[Path] = []
         super().__init__()
-        self.on_msg(self._answer)
 
-    def _answer(self, _widget: Any, request: dict[str, Any], _buffers: Any) -> None:
-        try:
-            reply = self._chunk(request) if "file" in request else self._listing()
-        except (KitError, OSError) as error:
-            reply = {"error": str(getattr(error, "strerror", error))}
-        self.send({"id": request["id"]} | reply)
-
-    def _listing(self) -> dict[str, Any]:
-        self._paths = self._files()
-        return {"data": [[path.name, path.stat().st_size] for path in self._paths]}
-
-    def _chunk(self, request: dict[str, Any]) -> dict[str, Any]:
+    def _reply_to(self, request: dict[str, Any]) -> Any:
+        if "file" not in request:
+            self._paths = self._files()
+            return [[path.name, path.stat().st_size] for path in self._paths]
         with self._paths[request["file"]].open("rb") as stream:
             stream.seek(request["offset"])
-            return {"data": base64.b64encode(stream.read(_CHUNK_BYTES)).decode()}
+            return base64.b64encode(stream.read(_CHUNK_BYTES)).decode()
 
 
 class _Bar(widgets.VBox):
-    """Saves what `file` holds to a path that the user names, or downloads it."""
+    """Saves what `file` holds to a path that the user names, or downloads it.
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
+    `sources` are the files that it was made from, which it never replaces.
+    """
+
+    def __init__(self, file: Path, sources: Collection[Path] = ()) -> None:
+        self._file, self._sources = file, sources
         self.path = styled(widgets.Text(file.name, placeholder="Where to save"), "kit-path")
         self.save = widgets.Button(description="Save")
         self.replace = widgets.Button(description="Replace", button_style="warning")
@@ -82,7 +79,7 @@ class _Bar(widgets.VBox):
         raise NotImplementedError
 
     def _written(self, target: Path) -> list[Path]:
-        """Every path that saving to `target` takes."""
+        """Every path that saving to `target` takes. Raises KitError for a wrong target."""
         raise NotImplementedError
 
     def _write(self, target: Path) -> None:
@@ -94,9 +91,11 @@ class _Bar(widgets.VBox):
 
     def _save(self, overwrite: bool) -> None:
         self._reset()
-        try:
+        with errors_shown_in(self.message):
             target = self._target()
             written = self._written(target)
+            if source := next((path for path in written if is_among(path, self._sources)), None):
+                raise KitError(f"This result was made from {source}. Give another path.")
             if not overwrite and (taken := next(filter(os.path.lexists, written), None)):
                 self.message.show(Verdict("warning", f"{taken} exists. Rename or replace it."))
                 set_visible(self.replace, True)
@@ -104,17 +103,16 @@ class _Bar(widgets.VBox):
             self._write(target)
             beside = f", with {listed([p.name for p in written[1:]])}" if written[1:] else ""
             self.message.show(Note(f"Saved to {target.absolute()}{beside}"), *_warnings(target))
-        except (KitError, OSError, ValueError) as error:
-            self.message.show(*error_blocks(error))
 
     def _target(self) -> Path:
-        text = self.path.value.strip()
+        text = unquote(self.path.value)
         if not text:
             raise KitError("Type the path to save to.")
         path = as_path(text)
         if self._file.is_dir() and path.suffix == self._file.suffix:  # a package, not a place
             return path
-        return path / self._file.name if path.is_dir() or text.endswith(("/", os.sep)) else path
+        is_folder = os.path.isdir(path) or text.endswith(("/", os.sep))  # noqa: PTH112 (never raises)
+        return path / self._file.name if is_folder else path
 
 
 class SaveBar(_Bar):
@@ -124,6 +122,8 @@ class SaveBar(_Bar):
         return _with_weights(self._file)
 
     def _written(self, target: Path) -> list[Path]:
+        if not is_among(target, self._sources):
+            check_model_destination(target)
         split = len(self._downloads()) > 1
         return [target, target.with_name(f"{target.name}.data")] if split else [target]
 
@@ -133,25 +133,26 @@ class SaveBar(_Bar):
                 OnnxFile.open(self._file).save(folder / target.name)
             else:
                 shutil.copyfile(self._file, folder / target.name)
-            publish(folder / target.name, target)
+            publish_model(folder / target.name, target)
 
 
 class ReportBar(_Bar):
     """For a result's HTML report, which is drawn only when it is asked for."""
 
     def __init__(self, result: Result) -> None:
-        self._result, self._folder = result, new_folder()
-        super().__init__(Path(self._folder.name) / f"{type(result).__name__.lower()}.html")
+        self._result, self._scratch = result, Scratch()
+        super().__init__(Path(f"{type(result).__name__.lower()}.html"))
 
     def close(self) -> None:
-        self._folder.cleanup()
+        self._scratch.clear()
         super().close()
 
     def _downloads(self) -> list[Path]:
-        return [self._result.save_report(self._file)]
+        return [self._result.save_report(self._scratch.renew() / self._file)]
 
     def _written(self, target: Path) -> list[Path]:
-        return [report_path(target)]
+        check_destination(report_path(target))
+        return [target]
 
     def _write(self, target: Path) -> None:
         self._result.save_report(target)
@@ -160,9 +161,9 @@ class ReportBar(_Bar):
 class ConversionBar(_Bar):
     """For a converter's result, a file or a package, and all that stands beside it."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, sources: Collection[Path] = ()) -> None:
         self._others = sorted(set(file.parent.iterdir()) - {file})
-        super().__init__(file)
+        super().__init__(file, sources)
 
     def _downloads(self) -> list[Path]:
         file = self._file
@@ -186,12 +187,15 @@ class ConversionBar(_Bar):
         for path in written:
             if path.is_dir() and not (self._file.is_dir() and (path / "Manifest.json").is_file()):
                 raise KitError(f"{path} is a folder, and no earlier result. Give another path.")
-        with staging(target.with_name(f"{target.name}.new")) as folder:
+            if not path.is_dir():
+                check_destination(path)
+        with scratch_beside(target) as folder:
             for source, path in zip([self._file, *self._others], written, strict=True):
                 (shutil.copytree if source.is_dir() else shutil.copyfile)(
                     source, folder / path.name
                 )
-            if self._file.is_dir() and target.exists():
-                target.replace(folder / "replaced")  # a rename can't go over a folder
-            for path in reversed(written):
-                (folder / path.name).replace(path)
+            with interrupts.deferred():
+                if self._file.is_dir() and target.exists():
+                    target.replace(folder / "replaced")  # a rename can't go over a folder
+                for path in reversed(written):
+                    (folder / path.name).replace(path)

@@ -1,8 +1,7 @@
 """Move an input's sizes, and watch every layer's shape."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,9 +19,7 @@ from kit.models.size_search import Shapes
 from kit.render.blocks import Block, Code, Note, Plot
 from kit.widgets.parts import (
     Message,
-    close_all,
     column,
-    error_blocks,
     label,
     replace_children,
     row,
@@ -35,6 +32,7 @@ from kit.widgets.picker import choice_of
 from kit.widgets.recipe import call_text
 from kit.widgets.size_sliders import SizeSliders, with_named_axes
 from kit.widgets.still import Still
+from kit.widgets.working import errors_shown_in, marked
 from kit.workflows.trace import ShapeTrace, Sizer
 
 _NAMING_TIME = 8.0
@@ -61,6 +59,7 @@ class ShapeExplorer(Still, widgets.VBox):
                 form = form_of(module, inputs)
             with suppress(KitError):  # the axes then get the usual names for their rank
                 self._known = infer_inputs(self.model, time_limit=_NAMING_TIME).tensors
+        first = self._first_trace(form)  # before any widget is made, since it may refuse
 
         self.nearest = styled(row(), "kit-wrap", "kit-options", "kit-nearest")
         self.plot_axis = styled(widgets.Dropdown(), "kit-field")
@@ -78,7 +77,7 @@ class ShapeExplorer(Still, widgets.VBox):
         )
         super().__init__([style_sheet(), self._controls, styled(answers, "kit-sections")])
         styled(self, "kit-column", "kit-workbench", "kit-explorer")
-        self._start(form)
+        self._start(first)
 
     @property
     def code(self) -> str:
@@ -93,23 +92,26 @@ class ShapeExplorer(Still, widgets.VBox):
             lines.insert(1, "import torch")
         return "\n".join([*lines, call_text("kit.trace_shapes", [model, inputs], {})])
 
-    def close(self) -> None:
-        close_all(getattr(self, "children", ()))
-        super().close()
-
     def _outline(self) -> list[Block]:
         trace = self.result
         shown = [*trace.summary(), *([trace.table()] if trace.layers else [])] if trace else []
-        return [*shown, Note("Run this cell in a notebook to move the sizes.")]
+        return [
+            *(shown or self._verdict.blocks),
+            Note("Run this cell in a notebook to move the sizes."),
+        ]
 
     def _resized(self, shapes: Shapes) -> Inputs:
         pairs = zip(self._form.tensors, shapes, strict=True)
         return replace(self._form, tensors=[replace(info, shape=shape) for info, shape in pairs])
 
-    def _start(self, form: Inputs) -> None:
-        self._form = replace(form, tensors=with_named_axes(form.tensors, self._known))
-        self._sizer = Sizer(self.model, self._form)
-        first = self._sizer.trace(form.shapes)
+    def _first_trace(self, form: Inputs) -> ShapeTrace:
+        form = replace(form, tensors=with_named_axes(form.tensors, self._known))
+        sizer = Sizer(self.model, form)
+        first = sizer.trace(form.shapes)
+        self._form, self._sizer = form, sizer
+        return first
+
+    def _start(self, first: ShapeTrace) -> None:
         # Real tensors are too slow to follow a slider while it is being dragged.
         self.sizes = SizeSliders(self._form.tensors, first.on_meta, self._trace)
         replace_children(self._controls, [self.sizes])
@@ -120,19 +122,9 @@ class ShapeExplorer(Still, widgets.VBox):
         )
         self._show(first)
 
-    @contextmanager
-    def _working(self, problem: Message) -> Iterator[None]:
-        self.add_class("kit-busy")
-        try:
-            yield
-        except (Exception, KeyboardInterrupt) as error:
-            problem.show(*error_blocks(error))
-        finally:
-            self.remove_class("kit-busy")
-
     def _trace(self) -> None:
         trace = None
-        with self._working(self._verdict):
+        with errors_shown_in(self._verdict), marked(self, "kit-busy"):
             trace = self._sizer.trace(self.sizes.shapes)
         self._show(trace)
 
@@ -166,11 +158,11 @@ class ShapeExplorer(Still, widgets.VBox):
         if sizes := self.sizes.sizes_of(shapes):
             self.sizes.move_to(sizes)
         else:
-            with self._working(self._verdict):
-                self._start(self._resized(shapes))
+            with errors_shown_in(self._verdict), marked(self, "kit-busy"):
+                self._start(self._first_trace(self._resized(shapes)))
 
     def _draw_plot(self) -> None:
         trace, axes = self.result, self.sizes.moved_with(self.plot_axis.value)
         assert trace is not None
-        with self._working(self._plot):
+        with errors_shown_in(self._plot), marked(self, "kit-busy"):
             self._plot.show(Plot("Which sizes work", lambda: trace.plot(axes)))

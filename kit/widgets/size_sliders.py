@@ -48,6 +48,7 @@ class SizeSliders(widgets.VBox):
         self._tensors, self._on_change, self._moving = tensors, on_change, False
         self.sliders: dict[str, Any] = {}
         self._numbers: dict[str, Any] = {}
+        self._ends: dict[str, int] = {}
         lines = [
             self._line(axis, size, live)
             for info in tensors
@@ -84,12 +85,13 @@ class SizeSliders(widgets.VBox):
                     return None
         return sizes
 
-    def move_to(self, sizes: Mapping[str, int]) -> None:
+    def move_to(self, sizes: Mapping[str, int], dragged: bool = False) -> None:
         self._moving = True
         try:
             for name, size in sizes.items():
                 slider = self.sliders[name]
-                slider.max = max(slider.max, size)
+                # A mistyped size mustn't stretch the slider for good.
+                slider.max = max(slider.max if dragged else self._ends[name], size)
                 slider.value = self._numbers[name].value = size
         finally:
             self._moving = False
@@ -100,12 +102,14 @@ class SizeSliders(widgets.VBox):
         slider = widgets.IntSlider(
             size, min=least, max=max(3 * size, 16), readout=False, continuous_update=live
         )
-        number = widgets.BoundedIntText(size, min=least, max=2**28)
+        number = widgets.BoundedIntText(size, min=least, max=max(size, 2**28))
         self.sliders[axis.name], self._numbers[axis.name] = slider, number
+        self._ends[axis.name] = slider.max
 
         def moved(change: Any) -> None:
             if not self._moving:
-                self.move_to(dict.fromkeys(self.moved_with(axis.name), change.new))
+                sizes = dict.fromkeys(self.moved_with(axis.name), change.new)
+                self.move_to(sizes, dragged=change.owner is slider)
 
         for control in (slider, number):
             control.observe(moved, "value")

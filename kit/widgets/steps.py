@@ -1,7 +1,6 @@
 """One row of further steps under a result. To add one, write its class and list it in STEPS."""
 
 import os
-import tempfile
 from collections.abc import Callable
 from html import escape
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from kit.core import progress
+from kit.core import interrupts
 from kit.core.errors import KitError
 from kit.render.blocks import Block, Code, Note
 from kit.render.result import Result
@@ -18,9 +17,7 @@ from kit.widgets.data_fields import DataFields
 from kit.widgets.parts import (
     Message,
     column,
-    error_blocks,
     label,
-    new_folder,
     replace_children,
     row,
     section,
@@ -31,6 +28,7 @@ from kit.widgets.recipe import Named
 from kit.widgets.saving import ConversionBar, ReportBar
 from kit.widgets.subject import Subject
 from kit.widgets.viewer import view
+from kit.widgets.working import ProgressLine, Scratch, errors_shown_in, marked
 from kit.workflows.compare import compare
 from kit.workflows.convert import convert
 from kit.workflows.convert_checks import check_targets
@@ -51,8 +49,7 @@ class Step(widgets.VBox):
         self.result: Result | None = None
         self.button = widgets.Button(description=self.verb)
         self.problem = Message()
-        self._progress, self._shown = label("", "kit-progress"), column()
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._progress, self._shown, self._scratch = ProgressLine(), column(), Scratch()
         super().__init__([*self._controls(), self.problem, self._shown])
         styled(self, "kit-column", "kit-card", "kit-step")
         set_visible(self._shown, False)
@@ -63,8 +60,7 @@ class Step(widgets.VBox):
             self._run(self._work)
 
     def close(self) -> None:
-        if folder := getattr(self, "_folder", None):
-            folder.cleanup()
+        self._scratch.clear()
         super().close()
 
     def _controls(self) -> list[Any]:
@@ -74,35 +70,24 @@ class Step(widgets.VBox):
         raise NotImplementedError
 
     def _run(self, work: Callable[[Path], Outcome]) -> None:
-        def show(text: str) -> None:
-            self._progress.value = f"{escape(text)}…" if text else ""
-
-        self._clear()
-        self._folder = new_folder()
-        self.button.disabled = True
-        self.add_class("kit-running")
-        show("Starting")
-        try:
-            with progress.reported_to(show):
-                self.result, parts = work(Path(self._folder.name))
-            python = section("This step in Python", Message(Code(self.result.code)))
-            report = section("This step's report", ReportBar(self.result))
-            replace_children(self._shown, [*parts, python, report])
-            set_visible(self._shown, True)
-        except (Exception, KeyboardInterrupt) as error:
-            self.problem.show(*error_blocks(error))
-        finally:
-            show("")
-            self.remove_class("kit-running")
-            self.button.disabled = False
-
-    def _clear(self) -> None:
-        self.result = None
+        """The last result stays until there is a new one."""
         self.problem.show()
-        replace_children(self._shown, [])
-        set_visible(self._shown, False)
-        if self._folder:
-            self._folder.cleanup()
+        with (
+            errors_shown_in(self.problem),
+            marked(self, "kit-running"),
+            self._progress.following("Starting", self.button),
+            self._scratch.attempt() as folder,
+        ):
+            result, parts = work(folder)
+            with interrupts.deferred():
+                python = section("This step in Python", Message(Code(result.code)))
+                report = section("This step's report", ReportBar(result))
+                replace_children(self._shown, [*parts, python, report])
+                set_visible(self._shown, True)
+                self.result = result
+                self._scratch.keep()
+        if self.problem.blocks and self.result is not None:
+            self.problem.show(*self.problem.blocks, Note("The result below is the earlier one."))
 
     def _message(self, folder: Path, *blocks: Block) -> Message:
         """Temporary folders mean nothing to the reader, so only their files' names are shown."""
@@ -186,7 +171,8 @@ class Targets(Step):
         result = subject.call(convert, subject.file, target.name, path=path, **subject.sizes())
         parts = [self._message(folder, *result.blocks())]
         if result.path:
-            parts.append(section(f"Keep the {target.title} result", ConversionBar(result.path)))
+            bar = ConversionBar(result.path, subject.sources())
+            parts.append(section(f"Keep the {target.title} result", bar))
         return result, parts
 
     def _table(self, folder: Path) -> Outcome:

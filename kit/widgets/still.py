@@ -6,6 +6,8 @@ from typing import Any
 from IPython.display import DisplayHandle, display
 
 from kit.render.blocks import Block, to_html, to_text
+from kit.widgets.parts import close_all
+from kit.widgets.reruns import tie_to_cell
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
@@ -19,7 +21,23 @@ class Still:
 
     model_id: str
     add_class: Any
+    layout: Any
     _still_id = ""
+
+    def __init__(self, *children: Any, **state: Any) -> None:
+        super().__init__(*children, **state)
+        tie_to_cell(self)
+
+    def close(self) -> None:
+        """Close the widget and all its parts, and delete its temporary files."""
+        if getattr(self, "comm", None) is not None:  # a widget that was refused is closed too
+            self._release()
+            close_all(getattr(self, "children", ()))
+            self.layout.close()
+        super().close()  # type: ignore[misc]
+
+    def _release(self) -> None:
+        """Let go of what the parts don't hold."""
 
     def _outline(self) -> list[Block]:
         raise NotImplementedError
@@ -28,6 +46,7 @@ class Still:
         return to_text(self._outline())
 
     def _ipython_display_(self, **_options: Any) -> None:
+        tie_to_cell(self)
         self._still_id = self._still_id or uuid.uuid4().hex
         self.add_class(f"kit-live-{self._still_id}")
         view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}

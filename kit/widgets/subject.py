@@ -1,12 +1,15 @@
 """The file that further steps work on, and each step as a call and as its Python."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from kit.core.errors import KitError
+from kit.core.files import as_path
 from kit.diagnosis.report import Report
+from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import unused_name
 from kit.render.result import Result
 from kit.widgets.recipe import Named, call_text, value_of, values_of
@@ -33,6 +36,17 @@ class Subject:
         """Pasted, the script writes a temporary file to the current folder."""
         path = self.result.path
         return Named(repr(path.name if self.temporary else str(path)), path)
+
+    def sources(self) -> set[Path]:
+        """The user's files behind this one, with their weights. Saving must leave them alone."""
+        opened = self.result.original if isinstance(self.result, Fix) else self.result.path
+        reference = self.reference()
+        found = set()
+        for path in (opened, as_path(reference)) if isinstance(reference, str) else (opened,):
+            found.add(path)
+            with suppress(KitError):  # no ONNX file, or one whose weights are missing
+                found |= OnnxFile.open(path).files()
+        return {path.absolute() for path in found}
 
     def sizes(self, reference: Named | str | None = None) -> dict[str, Any]:
         """The `inputs` argument, for a call on the file alone or beside `reference`."""

@@ -8,15 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import anywidget
-
 from kit.core.errors import KitError
-from kit.core.files import staging
+from kit.core.files import check_destination, scratch_beside, system_errors_explained
 from kit.widgets.netron_bundle import static
-from kit.widgets.parts import new_folder
+from kit.widgets.requests import Answering
+from kit.widgets.working import Scratch
 
 
-class Upload(anywidget.AnyWidget):
+class Upload(Answering):
     """A button that sends files in chunks of text. ipywidgets' own sends one binary message,
     which Colab and Jupyter drop when it is large."""
 
@@ -24,43 +23,62 @@ class Upload(anywidget.AnyWidget):
 
     def __init__(self, on_upload: Callable[[list[Path]], None]) -> None:
         self._on_upload = on_upload
+        self._scratch = Scratch()
         self._parts: list[Path] = []
+        self._arrived: list[Path] = []
         super().__init__()
-        self.on_msg(self._answer)
 
-    def _answer(self, _widget: Any, request: dict[str, Any], _buffers: Any) -> None:
-        arrived, reply = [], {"data": "ok"}
-        try:
-            if "names" in request:
-                self._begin(request["names"])
-            elif "file" in request:
-                with self._parts[request["file"]].open("ab") as stream:
-                    stream.write(base64.b64decode(request["chunk"]))
-            else:
-                arrived = self._finish()
-        except (KitError, OSError) as error:
-            reply = {"error": str(getattr(error, "strerror", error))}
-        self.send({"id": request["id"]} | reply)
-        if arrived:
+    def close(self) -> None:
+        self._scratch.clear()
+        super().close()
+
+    def _answer(self, widget: Any, request: dict[str, Any], buffers: Any) -> None:
+        super()._answer(widget, request, buffers)
+        arrived, self._arrived = self._arrived, []
+        if arrived:  # after the reply, since opening a file takes a while
             self._on_upload(arrived)
+
+    def _reply_to(self, request: dict[str, Any]) -> str:
+        try:
+            with system_errors_explained():
+                if "names" in request:
+                    self._begin(request["names"])
+                elif "file" in request:
+                    with self._parts[request["file"]].open("ab") as stream:
+                        stream.write(base64.b64decode(request["chunk"]))
+                else:
+                    self._arrived = self._finish()
+        except BaseException:
+            self._scratch.clear()  # half a file may be what fills the disk
+            raise
+        return "ok"
 
     def _begin(self, names: list[str]) -> None:
         for name in names:
             if name in ("", "..") or Path(name).name != name:
                 raise KitError(f"{name!r} is no file's name.")
-        self._folder = new_folder()
-        self._parts = [Path(self._folder.name, name) for name in names]
+        for name in names:
+            check_destination(_free_folder(names) / name)
+        folder = self._scratch.renew()
+        self._parts = [folder / name for name in names]
         for part in self._parts:
             part.touch()
 
     def _finish(self) -> list[Path]:
-        """Files keep their names, since a model names its weights. So a clash takes a folder."""
-        folder = Path()
-        if any(os.path.lexists(part.name) for part in self._parts):
-            folders = (Path(f"upload-{number}") for number in itertools.count(2))
-            folder = next(path for path in folders if not os.path.lexists(path))
-        for part in self._parts:
-            with staging(folder / part.name) as scratch:
-                shutil.move(part, scratch / part.name)
-                (scratch / part.name).replace(folder / part.name)
-        return [folder / part.name for part in self._parts]
+        """All files cross to their disk before any is put in place."""
+        home = _free_folder([part.name for part in self._parts])
+        with scratch_beside(home / self._parts[0].name) as staged:
+            for part in self._parts:
+                shutil.move(part, staged / part.name)
+            for part in self._parts:
+                (staged / part.name).replace(home / part.name)
+        self._scratch.clear()
+        return [home / part.name for part in self._parts]
+
+
+def _free_folder(names: list[str]) -> Path:
+    """Files keep their names, since a model names its weights. So a clash takes a new folder."""
+    if not any(map(os.path.lexists, names)):
+        return Path()
+    folders = (Path(f"upload-{number}") for number in itertools.count(2))
+    return next(path for path in folders if not os.path.lexists(path))

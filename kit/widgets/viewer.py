@@ -1,6 +1,7 @@
 """Netron in an output cell, with no port, no outside request and no weights."""
 
 from collections.abc import Callable, Mapping
+from numbers import Integral
 from typing import Any
 
 import anywidget
@@ -8,6 +9,7 @@ import traitlets
 from onnx import ModelProto
 
 from kit.core.errors import KitError, did_you_mean
+from kit.core.files import in_utf8
 from kit.core.findings import Finding
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import all_graphs, all_nodes, name_nodes
@@ -27,7 +29,9 @@ def view(file_or_result: Any, *, height: int = 520) -> "Viewer | LayerGraph":
 
     A report's first error is coloured, and so is each layer of `compare(..., layers=True)`.
     """
-    viewer = Viewer(OnnxFile.open(file_or_result), height=height)
+    if not isinstance(height, Integral) or height <= 0:
+        raise KitError(f"height is a number of pixels, such as 520, not {height!r}.")
+    viewer = Viewer(OnnxFile.open(file_or_result), height=int(height))
     if isinstance(file_or_result, Comparison) and file_or_result.layers:
         return LayerGraph(viewer, file_or_result)
     report = getattr(file_or_result, "after", file_or_result)
@@ -64,7 +68,7 @@ class Viewer(Still, anywidget.AnyWidget):
             _netron=packed_netron(),
             _graph=packed_graph(model),
             _operators=packed_operators(model),
-            _title=file.path.stem,
+            _title=in_utf8(file.path.stem),
             _constants=_constant_readers(model),
         )
         self.on_msg(self._heard)
@@ -115,6 +119,9 @@ class Viewer(Still, anywidget.AnyWidget):
     def on_click(self, listener: Callable[[str], object]) -> None:
         """Call `listener` with the name of each node, input or output that is clicked."""
         self._click_listeners.append(listener)
+
+    def _release(self) -> None:
+        self._netron = self._graph = self._operators = ""  # nbconvert saves closed widgets too
 
     def _require(self, name: str) -> None:
         if name not in self._names:

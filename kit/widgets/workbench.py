@@ -2,34 +2,30 @@
 
 import io
 import os
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from html import escape, unescape
-from pathlib import Path
 
 import ipywidgets as widgets
 from torch import nn
 
-from kit.core import progress
-from kit.core.errors import KitError
+from kit.core import interrupts, progress
+from kit.core.errors import ExportError, KitError
 from kit.core.quiet import captured
 from kit.diagnosis.report import Report
 from kit.graph.onnx_file import OnnxFile
 from kit.models.catalog import list_models
 from kit.models.inference import infer_inputs
 from kit.models.loading.code import names_code
-from kit.render.blocks import Block, Code, Fields, Note, count
+from kit.render.blocks import Block, Code, Fields, Folded, Note, count
 from kit.widgets.file_form import FileForm
 from kit.widgets.file_views import check_sections, fix_sections
 from kit.widgets.parts import (
     Message,
-    close_all,
     column,
     error_blocks,
     label,
-    new_folder,
     row,
     set_visible,
     style_sheet,
@@ -42,6 +38,7 @@ from kit.widgets.result_views import Run
 from kit.widgets.settings_form import SettingsForm
 from kit.widgets.still import Still
 from kit.widgets.subject import Subject
+from kit.widgets.working import ProgressLine, Scratch, errors_shown_in, marked
 from kit.workflows.export_result import Export
 from kit.workflows.fix_result import Fix
 
@@ -52,9 +49,8 @@ class _Shown:
 
     verb: str
     recipe: Recipe | FileRecipe
-    result: Export | Report | Fix | None
+    result: Export | Report | Fix
     code: str
-    verdict: Sequence[Block] = ()  # all there is of an export that failed
 
 
 class Workbench(Still, widgets.VBox):
@@ -69,7 +65,7 @@ class Workbench(Still, widgets.VBox):
         self._inputs_from: Choice | None = None
         self._file: str | None = None
         self._last: _Shown | None = None
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._scratch = Scratch()
 
         self.picker = Picker(self._load)
         self.form = SettingsForm(self._mark_staleness)
@@ -80,7 +76,7 @@ class Workbench(Still, widgets.VBox):
         self.problem = Message()
         self.panel = ResultPanel()
         self._about = label("Choose a model or a file from the list.", "kit-hint")
-        self._progress = label("", "kit-progress")
+        self._progress = ProgressLine()
         self._show_controls()
         self.check_button.on_click(lambda _: self._check())
         self.fix_button.on_click(lambda _: self._fix())
@@ -121,16 +117,13 @@ class Workbench(Still, widgets.VBox):
         except KitError:
             return True
 
-    def close(self) -> None:
-        close_all(getattr(self, "children", ()))
-        if folder := getattr(self, "_folder", None):
-            folder.cleanup()
-        super().close()
+    def _release(self) -> None:
+        self._scratch.clear()
 
     def _outline(self) -> list[Block]:
-        blocks: list[Block] = []
+        blocks = list(self.problem.blocks)
         if last := self._last:
-            blocks += [*(last.result.blocks() if last.result else last.verdict), Code(last.code)]
+            blocks += [*last.result.blocks(), Code(last.code)]
         elif self.picker.choice:
             blocks.append(Fields([("Model", unescape(self._about.value))]))
         invitation = "Workbench: run this cell in a notebook to choose a model and export it."
@@ -152,25 +145,18 @@ class Workbench(Still, widgets.VBox):
 
     @contextmanager
     def _working(self, first_step: str) -> Iterator[None]:
-        """Show progress. A callback's errors would go to a log that nobody reads, so show them."""
-
-        def show(text: str) -> None:
-            self._progress.value = f"{escape(text)}…" if text else ""
-
-        self.button.disabled = self.check_button.disabled = self.fix_button.disabled = True
+        """Show progress, and any error above the last result, which stays."""
+        buttons = self.button, self.check_button, self.fix_button
         self.problem.show()
-        self.add_class("kit-busy")
-        show(first_step)
         try:
-            with progress.reported_to(show):
+            with (
+                errors_shown_in(self.problem),
+                marked(self, "kit-busy"),
+                self._progress.following(first_step, *buttons),
+            ):
                 yield
-        except (Exception, KeyboardInterrupt) as error:
-            self.problem.show(*error_blocks(error))
         finally:
-            show("")
-            self.remove_class("kit-busy")
             self.button.disabled = self.model is None
-            self.check_button.disabled = self.fix_button.disabled = False
             self._mark_staleness()
             self._refresh_still()
 
@@ -186,6 +172,8 @@ class Workbench(Still, widgets.VBox):
             self._open(choice.name)
         else:
             self._load_model(choice)
+        if self.model is None and self._file is None:
+            self.picker.offer_again()
         self._show_controls()
 
     def _open(self, file: str) -> None:
@@ -203,19 +191,21 @@ class Workbench(Still, widgets.VBox):
             subject = Subject(
                 report, ["import kit", ""], self.file_form.typed_reference, recipe.inputs
             )
-            self.panel.show_sections(check_sections(report, code, subject))
-            self._last = _Shown("Check", recipe, report, code)
+            with interrupts.deferred():
+                self.panel.show_sections(check_sections(report, code, subject))
+                self._last = _Shown("Check", recipe, report, code)
 
     def _fix(self) -> None:
-        with self._working("Fixing"):
+        with self._working("Fixing"), self._scratch.attempt() as folder:
             assert self._file is not None
-            recipe, folder = self.file_form.recipe(self._file, fixing=True), new_folder()
-            fixed, code = recipe.fix(Path(folder.name)), recipe.code(fixing=True)
+            recipe = self.file_form.recipe(self._file, fixing=True)
+            fixed, code = recipe.fix(folder), recipe.code(fixing=True)
             progress.step("Drawing the result")
             subject = Subject(fixed, recipe.script(fixing=True), lambda: self._reference_for(fixed))
-            self.panel.show_sections(fix_sections(fixed, code, subject, self._keep_in_fp32))
-            self._last = _Shown("Fix", recipe, fixed, code)
-            self._keep(folder)
+            with interrupts.deferred():
+                self.panel.show_sections(fix_sections(fixed, code, subject, self._keep_in_fp32))
+                self._last = _Shown("Fix", recipe, fixed, code)
+                self._scratch.keep()
 
     def _reference_for(self, fixed: Fix) -> str | None:
         """With none typed, the original serves, if it is sound and takes the same inputs."""
@@ -227,17 +217,18 @@ class Workbench(Still, widgets.VBox):
             self.problem.show(Note("Those layers were found with earlier settings."))
             return
         form, run = (self.file_form, self._fix) if self._file else (self.form, self._export)
-        form.precision.keep.value = "\n".join(layers)
+        form.precision.set_kept(layers)
         run()
 
     def _load_model(self, choice: Choice) -> None:
         with self._working("Loading the model"), captured(io.StringIO()):
-            self.model = choice.load()
-            self._about.value = escape(_describe(choice, self.model))
+            model = choice.load()
+            self._about.value = escape(_describe(choice, model))
             # Other weights take the same inputs, so what the user typed stays.
             if self._inputs_from != replace(choice, options={}):
-                self._find_inputs(self.model)
+                self._find_inputs(model)
                 self._inputs_from = replace(choice, options={})
+            self.model = model  # last, so that it never stands beside another model's inputs
         if self.model is None:  # the remedy is usually one of these
             self.picker.loading.unfolded.value = True
 
@@ -245,31 +236,27 @@ class Workbench(Still, widgets.VBox):
         progress.step("Finding the model's inputs")
         try:
             tensors = infer_inputs(model).tensors
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
             tensors = []
             self.problem.show(*error_blocks(error), Note("Type the inputs above, and export."))
         self.form.show(tensors)
 
     def _export(self) -> None:
-        with self._working("Exporting"):
+        with self._working("Exporting"), self._scratch.attempt() as folder:
             recipe = self._recipe()
             assert self.model is not None
-            folder = new_folder()
-            export = None
             try:
-                export = recipe.run(self.model, Path(folder.name))
-                verdict = export.summary()
-            except KitError as error:
-                verdict = error_blocks(error)
+                export = recipe.run(self.model, folder)
+            except ExportError as error:
+                python = Folded("The same in Python", [Code(recipe.code())])
+                earlier = [Note("The result below is the earlier one.")] if self._last else []
+                self.problem.show(*error_blocks(error), python, *earlier)
+                return
             progress.step("Drawing the result")
-            self._last = _Shown("Export", recipe, export, recipe.code(), verdict)
-            self.panel.show(Run(recipe, export, self.model, self._keep_in_fp32), verdict)
-            self._keep(folder)
-
-    def _keep(self, folder: tempfile.TemporaryDirectory[str]) -> None:
-        if self._folder:
-            self._folder.cleanup()
-        self._folder = folder
+            with interrupts.deferred():
+                self.panel.show(Run(recipe, export, self.model, self._keep_in_fp32))
+                self._last = _Shown("Export", recipe, export, recipe.code())
+                self._scratch.keep()
 
 
 def _describe(choice: Choice, model: nn.Module) -> str:

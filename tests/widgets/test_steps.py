@@ -95,7 +95,7 @@ def test_own_data_is_a_folder_or_a_variable(shell):  # noqa: F811
     for text, words in (("", "Type a folder"), ("rowz", "no variable"), ("rows", "both")):
         step.fields.data.value = text
         step.button.click()
-        assert step.result is None and words in step.problem.value
+        assert len(step.result.samples) == 5 and words in step.problem.value
 
 
 def test_an_opened_file_is_compared_with_its_reference():
