@@ -192,7 +192,8 @@ def _is_misspelt_type(parts: list[str]) -> bool:
 
 def _split_axes(body: str) -> list[str]:
     """An x parts two axes, unless commas or spaces do: then it may be a letter of `max_len`."""
-    body = re.sub(r"\s*=\s*", "=", body.replace("'", "").replace('"', "")).strip().rstrip(",")
+    body = re.sub(r"""(\d['"]+(?=\d))|['"]""", r"\1", body)  # dropping a quote joins no digits
+    body = re.sub(r"\s*=\s*", "=", body).strip().rstrip(",")
     body = re.sub(r"\s+[xX]\s+|\s*[×✕*]\s*", ",", body)
     if not re.search(r"[\s,]", body):
         return re.split(r"(?<=[\d?])[xX]|[xX](?=[-\d?])|(?<=[A-Z])x(?=[A-Z])", body)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kit.core.memory import Footprint, Shapes, inputs_text, is_everyday, require_memory
@@ -19,6 +20,22 @@ from kit.models.inputs import Inputs
 NEEDS_VALUES = re.compile(r"meta|data.dependent", re.IGNORECASE)
 _READS_ONE = (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.item.default)
 _MAX_OPERATORS = 5000
+
+
+def _alike(args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Weights join the meta tensors that they meet."""
+    if len({tensor.is_meta for _, tensor in trees.leaves((args, kwargs))}) < 2:
+        return args, kwargs
+    return trees.map_tensors((args, kwargs), lambda tensor: tensor.to("meta"))
+
+
+class _OneDevice(TorchFunctionMode):
+    """A recurrent layer compares devices before it calls any operator."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "").startswith(("lstm", "gru", "rnn")):
+            args, kwargs = _alike(args, kwargs)
+        return func(*args, **(kwargs or {}))
 
 
 class _Meter(TorchDispatchMode):
@@ -54,12 +71,10 @@ class _Meter(TorchDispatchMode):
             blank = func(*args, **kwargs | {"device": torch.device("meta")})
             self.peak = max(self.peak, self.total + blank.nbytes)
             require_memory(blank.nbytes, "A tensor")
-        on_meta = [tensor.is_meta for tensor in operands]
-        if func in _READS_ONE and any(on_meta):
+        if func in _READS_ONE and operands[0].is_meta:
             self.guesses += 1  # a check such as `if x.max() > 1` must not end the estimate
             return torch.zeros((), dtype=operands[0].dtype).item()
-        if any(on_meta) and not all(on_meta):
-            args, kwargs = trees.map_tensors((args, kwargs), lambda tensor: tensor.to("meta"))
+        args, kwargs = _alike(args, kwargs)
         result = func(*args, **kwargs)
         if not func.is_view:
             self.count(result)
@@ -77,7 +92,7 @@ def rehearse(
     meter.count(tensors)
     with state_restored(model), seeded(), captured(io.StringIO()):
         try:
-            with torch.no_grad(), meter:
+            with torch.no_grad(), _OneDevice(), meter:
                 result = (call or model)(*args, **kwargs)
         except Exception as error:
             return Footprint(meter.peak), not (meter.guesses or NEEDS_VALUES.search(str(error)))

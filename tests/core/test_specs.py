@@ -114,6 +114,7 @@ def test_several_inputs(several):
         ("1x3x2.5", "'2.5' is no size"),
         ("1x3:flaot32", "float32"),
         ("1x3x2240000x2240000", "mistyped"),
+        ("1x3'4", "is no size"),
         ("1x3x224²", "²"),
         ("1x44,100", "44,100 may be one size or two"),
         ("1 x 3 x 1 280 x 720", "1 280 may be one size or two"),

@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import psutil
@@ -60,7 +61,7 @@ def test_a_value_counts_until_its_last_reader(tmp_path):
 
 def test_the_search_for_a_size_runs_nothing_costly_that_must_fail(monkeypatch):
     monkeypatch.setattr("kit.workflows.trace._SEARCH_TIME", 3)
-    sizes = []
+    sizes, alive, most_alive = [], weakref.WeakValueDictionary(), []
 
     class Hopeless(nn.Module):
         def __init__(self):
@@ -70,8 +71,12 @@ def test_the_search_for_a_size_runs_nothing_costly_that_must_fail(monkeypatch):
         def forward(self, x):
             x = self.conv(x)
             sizes.append(0 if x.is_meta else x.nbytes)
+            if not x.is_meta:
+                alive[id(x)] = x
+                most_alive.append(len(alive))
             return x.flatten(1).reshape(1, 64 * 1500 * 1500 + 1)
 
     trace = kit.trace_shapes(Hopeless(), "1x3x8x8")
     assert trace.failure and not trace.nearest
     assert 0 < max(sizes) < MAX_GUESS_BYTES
+    assert max(most_alive) <= 2  # a failed guess keeps none of its activations

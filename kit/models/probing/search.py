@@ -19,7 +19,6 @@ from torch import nn
 
 from kit.core.limits import MAX_GUESS_BYTES, MAX_GUESS_ELEMENTS
 from kit.core.memory import free_memory, is_everyday
-from kit.core.source import causes
 from kit.models import trees
 from kit.models.borrowing import float_type_of, parameters_of
 from kit.models.footprint import rehearse
@@ -276,9 +275,7 @@ def call_with(model: nn.Module, guess: Guess, batched: bool = False) -> Attempt:
                 attempt.attention = layer
             if outcome.operation in ("__getitem__", "__contains__") and "func" in frame.f_locals:
                 attempt.indexed_by_text |= isinstance(frame.f_locals["args"][-1], str)
-        for error in causes(outcome.error):
-            traceback.clear_frames(error.__traceback__)  # they hold every activation
-        del args, kwargs, tensors  # and they hold this frame
+        outcome.release()
     return attempt
 
 

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from kit.core.errors import first_line
-from kit.core.source import SourceLine, source_of_error
+from kit.core.source import SourceLine, causes, source_of_error
 from kit.models import trees
 
 _SPATIAL = re.compile(r"(?:conv(?:_transpose)?|(?:adaptive_)?(?:max|avg)_pool)([123])d")
@@ -40,6 +40,7 @@ class WrongRank(Exception):
 @dataclass
 class Outcome:
     error: Exception | None = None
+    source: SourceLine | None = None  # of the error
     result: Any = None
     weights_met: int = 0
     lines_reached: int = 0
@@ -60,9 +61,10 @@ class Outcome:
     def reason(self) -> str:
         return f"{type(self.error).__name__}: {first_line(self.error)}" if self.error else ""
 
-    @property
-    def source(self) -> SourceLine | None:
-        return source_of_error(self.error) if self.error else None
+    def release(self) -> None:
+        """Let go of the error's frames, which hold every activation."""
+        for error in causes(self.error) if self.error else ():
+            error.__traceback__ = None
 
 
 class _Watcher(TorchFunctionMode):
@@ -187,5 +189,6 @@ def watch(
             outcome.result = call()
     except Exception as error:
         outcome.error = (is_script and watcher.raised) or error  # TorchScript drops the message
+        outcome.source = source_of_error(outcome.error)
     outcome.weights_met, outcome.lines_reached = len(watcher.weights), len(watcher.lines)
     return outcome
