@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from toy_models import graph_file
@@ -50,3 +52,10 @@ def test_view_writes_a_page(run, tmp_path):
     status, result = run("view a.onnx")
     assert status == 0
     assert (tmp_path / result["facts"]["page"]).read_text("utf-8").startswith("<!DOCTYPE html>")
+
+
+def test_a_reader_that_has_left_causes_no_traceback(tmp_path):
+    command = [sys.executable, "-m", "kit", "handout", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)

@@ -3,6 +3,7 @@
 import argparse
 import io
 import json
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -51,13 +52,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     if getattr(options, "verbose", False):
         print(result.log, file=sys.stderr)
-    print(json.dumps(result.to_dict(), indent=2) if options.json else result)
+    _print(json.dumps(result.to_dict(), indent=2) if options.json else result)
     return PASSED if result.ok else NOT_PASSED
+
+
+def _print(text: object) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # `head` has seen enough; keep Python's last flush from failing too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _report(error: KitError, options: argparse.Namespace) -> int:
     if options.json:
-        print(json.dumps({"status": "failed", "ok": False, "error": str(error)}, indent=2))
+        _print(json.dumps({"status": "failed", "ok": False, "error": str(error)}, indent=2))
     else:
         print(error, file=sys.stderr)
     if not isinstance(error, ExportError):
