@@ -63,9 +63,8 @@ class Step:
 def _attribute_types(op: str, version: int, domain: str) -> dict[str, int]:
     if not defs.has(op, version, domain):
         return {}
-    return {
-        name: int(a.type) for name, a in defs.get_schema(op, version, domain).attributes.items()
-    }
+    schema: Any = defs.get_schema(op, version, domain)
+    return {name: attribute.type.value for name, attribute in schema.attributes.items()}
 
 
 @dataclass(eq=False)

@@ -268,15 +268,21 @@ def call_with(model: nn.Module, guess: Guess, batched: bool = False) -> Attempt:
     outcome = watch(model, tensors, partial(model, *args, **kwargs), batched)
     attempt = Attempt(guess, outcome, asked)
     if outcome.error:
-        for frame, _ in traceback.walk_tb(outcome.error.__traceback__):
-            if isinstance(layer := frame.f_locals.get("self"), nn.RNNBase | nn.RNNCellBase):
-                attempt.recurrent = layer
-            elif isinstance(layer, nn.MultiheadAttention | nn.Transformer):
-                attempt.attention = layer
-            if outcome.operation in ("__getitem__", "__contains__") and "func" in frame.f_locals:
-                attempt.indexed_by_text |= isinstance(frame.f_locals["args"][-1], str)
+        _note_place(attempt, outcome.error)
         outcome.release()
     return attempt
+
+
+def _note_place(attempt: Attempt, error: Exception) -> None:
+    """Apart from the caller, whose frame would otherwise be in a cycle with these."""
+    indexes = attempt.outcome.operation in ("__getitem__", "__contains__")
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if isinstance(layer := frame.f_locals.get("self"), nn.RNNBase | nn.RNNCellBase):
+            attempt.recurrent = layer
+        elif isinstance(layer, nn.MultiheadAttention | nn.Transformer):
+            attempt.attention = layer
+        if indexes and "func" in frame.f_locals:
+            attempt.indexed_by_text |= isinstance(frame.f_locals["args"][-1], str)
 
 
 def _with_twins(guess: Guess, path: trees.Path, leaf: Leaf, new: Leaf) -> Guess:
