@@ -11,6 +11,8 @@ from kit.core.source import source_of_error
 from kit.render.blocks import Block, Code, Folded, Verdict, to_html
 from kit.widgets.netron_bundle import static
 
+NO_MATHS = ("tex2jax_ignore", "mathjax_ignore")  # or MathJax reads a name with $ as a formula
+
 
 def styled(widget: Any, *classes: str) -> Any:
     for name in classes:
@@ -28,7 +30,7 @@ def column(*children: Any) -> Any:
 
 def label(text: str, kind: str) -> Any:
     """Plain text. A widget's own label or description would read it as HTML or as maths."""
-    return styled(widgets.HTML(escape(text)), kind, "tex2jax_ignore", "mathjax_ignore")
+    return styled(widgets.HTML(escape(text)), kind, *NO_MATHS)
 
 
 def section(title: str, body: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from IPython.display import DisplayHandle, display
 
 from kit.render.blocks import Block, to_html, to_text
-from kit.widgets.parts import close_all
+from kit.widgets.parts import NO_MATHS, close_all, styled
 from kit.widgets.reruns import tie_to_cell
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -26,6 +26,7 @@ class Still:
 
     def __init__(self, *children: Any, **state: Any) -> None:
         super().__init__(*children, **state)
+        styled(self, *NO_MATHS)  # Notebook 6 typesets a whole output, even the rows of a list
         tie_to_cell(self)
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ import ipywidgets as widgets
 
 from kit.core import progress
 from kit.core.files import system_errors_explained
-from kit.widgets.parts import Message, error_blocks, styled
+from kit.widgets.parts import NO_MATHS, Message, error_blocks, styled
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def marked(widget: Any, class_name: str) -> Iterator[None]:
 class ProgressLine(widgets.HTML):
     def __init__(self) -> None:
         super().__init__()
-        styled(self, "kit-progress", "tex2jax_ignore", "mathjax_ignore")
+        styled(self, "kit-progress", *NO_MATHS)
 
     @contextmanager
     def following(self, first_step: str, *buttons: Any) -> Iterator[None]:

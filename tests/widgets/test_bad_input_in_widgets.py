@@ -94,6 +94,7 @@ def test_a_file_that_was_mended_opens_on_a_second_click():
     assert bench.result.ok
 
 
+@pytest.mark.slow
 def test_a_bad_reference_or_size_keeps_the_last_result():
     bench = kit.Workbench(with_weights("good.onnx"))
     bench.fix_button.click()
@@ -185,6 +186,7 @@ def test_a_disk_that_refuses(cause, monkeypatch, tmp_path):
     assert Path(bar.path.value).read_bytes() == fixed.path.read_bytes()
 
 
+@pytest.mark.slow
 def test_sizes_that_no_memory_holds(monkeypatch):
     monkeypatch.setattr(memory, "free_memory", lambda: 2**30)
     bench = kit.Workbench(nn.Conv2d(3, 64, 3))

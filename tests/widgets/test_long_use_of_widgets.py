@@ -114,6 +114,7 @@ class Interrupted(nn.Sequential):
         return super().forward(x)
 
 
+@pytest.mark.slow
 def test_an_interrupt_leaves_one_whole_result_and_the_model(leftovers, monkeypatch):
     model = Interrupted(nn.Linear(4, 3), nn.BatchNorm1d(3))
     state = {name: value.clone() for name, value in model.state_dict().items()}
@@ -135,6 +136,7 @@ def test_an_interrupt_leaves_one_whole_result_and_the_model(leftovers, monkeypat
     assert bench.result.path.exists()
 
 
+@pytest.mark.slow
 def test_two_workbenches_keep_to_themselves():
     shared = nn.Linear(4, 2)
     first, same, other = benches = [bench_for(m) for m in (shared, shared, nn.Linear(6, 2))]
