@@ -11,6 +11,7 @@ from typing import NamedTuple
 import psutil
 
 from kit.core.errors import KitError
+from kit.core.limits import MAX_DUMMY_ELEMENTS
 from kit.core.specs import shape_text
 
 Shapes = Sequence[Sequence[int]]
@@ -21,16 +22,12 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 class TooLarge(KitError):
     """Raised before anything is allocated."""
 
-    def __init__(self, what: str, needed: int, free: int) -> None:
-        super().__init__(what, needed, free)
-        self.what = what
-        self.shortage = f"needs about {_size(needed)} of memory, and {_size(free)} is free"
+    def __init__(self, what: str, shortage: str, advice: str = "use a smaller one") -> None:
+        super().__init__(what, shortage, advice)
+        self.what, self.shortage, self.advice = what, shortage, advice
 
     def __str__(self) -> str:
-        return (
-            f"{self.what} {self.shortage}. Is a size mistyped? If not, use a smaller one, or "
-            "free some memory."
-        )
+        return f"{self.what} {self.shortage}. Is a size mistyped? If not, {self.advice}."
 
 
 class Footprint(NamedTuple):
@@ -65,7 +62,17 @@ def _rooms() -> Iterator[int]:
 
 def require_memory(needed: int, what: str) -> None:
     if needed > _NEGLIGIBLE and needed > (free := free_memory()):
-        raise TooLarge(what, needed, free)
+        shortage = f"needs about {_size(needed)} of memory, and {_size(free)} is free"
+        raise TooLarge(what, shortage, "use a smaller one, or free some memory")
+
+
+def require_dummy(shape: Sequence[int], bytes_each: int) -> None:
+    """With memory to spare, a mistyped size would still keep the kernel busy for a long time."""
+    count, what = math.prod(size or 1 for size in shape), f"An input of {shape_text(shape)}"
+    require_memory(count * bytes_each, what)
+    if count > MAX_DUMMY_ELEMENTS:
+        shortage = f"holds {count:,} numbers, and the limit is {MAX_DUMMY_ELEMENTS:,}"
+        raise TooLarge(what, shortage, "pass the data itself")
 
 
 def is_everyday(shapes: Shapes) -> bool:

@@ -1,7 +1,6 @@
 """The arguments that a model is called with, and what is known about each tensor in them."""
 
 import inspect
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -9,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from kit.core.memory import require_memory
+from kit.core.memory import require_dummy
 from kit.core.specs import shape_text
 from kit.models import trees
 from kit.models.borrowing import parameters_of
@@ -125,7 +124,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 def make_tensor(shape: Sequence[int], dtype: str, index_limit: int | None = None) -> torch.Tensor:
     """Dummy data: indices within their range, floats from 0 to 1, and masks of ones."""
     kind = getattr(torch, dtype)
-    require_memory(math.prod(shape) * (8 + kind.itemsize), f"An input of {shape_text(shape)}")
+    require_dummy(shape, 8 + kind.itemsize)
     if index_limit or kind == torch.uint8:
         return torch.randint(index_limit or 256, tuple(shape)).to(kind)
     return (torch.rand if kind.is_floating_point else torch.ones)(tuple(shape)).to(kind)

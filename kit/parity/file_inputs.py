@@ -1,13 +1,12 @@
 """Example inputs for an ONNX file, from what it declares and what the user gave."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from kit.core.datafiles import fit_picture
 from kit.core.errors import KitError
-from kit.core.memory import inputs_text, require_memory
+from kit.core.memory import inputs_text, require_dummy, require_memory
 from kit.core.specs import InputSpec, match_names, parse_specs, shape_text
 from kit.graph.footprint import footprint_of, run_on
 from kit.graph.onnx_file import OnnxFile, Port
@@ -97,8 +96,7 @@ def _example(
     if spec and spec.data is not None and not spec.picture:
         fits = np.can_cast(spec.data.dtype, dtype, "same_kind")
         return spec.data.astype(dtype) if fits else spec.data
-    # NumPy refuses the other sizes of an empty array too, if they are absurd.
-    require_memory(8 * math.prod(size or 1 for size in shape), f"An input of {shape_text(shape)}")
+    require_dummy(shape, 8)
     if spec and spec.data is not None:
         return fit_picture(spec.data, shape, dtype)
     if dtype == "object":

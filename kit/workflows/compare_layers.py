@@ -1,5 +1,6 @@
 """`compare(..., layers=True)`: where the numbers start to differ, and why."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,7 +48,7 @@ def add_layers(result: Comparison, reference: Runner, file: OnnxFile) -> None:
     result.layer_tolerance = tolerance_for(np.dtype("float64"), types).atol
     members = [member for row in rows if not row.before for member in row.members]
     result.layers, result.layers_total = rows, len(layers)
-    result.layers_paired = sum(min(members.count(name), layers.count(name)) for name in set(layers))
+    result.layers_paired = (Counter(members) & Counter(layers)).total()
 
     if failed and _matches(result, trial, candidate.outputs):
         result.fault = "runtime"
@@ -65,7 +66,7 @@ def add_layers(result: Comparison, reference: Runner, file: OnnxFile) -> None:
     elif onset:
         _blame(result, onset, _suspect(onset, reference, other, candidate))
     elif failed:
-        _blame_unpaired(result, layers, members)
+        _blame_unpaired(result, layers, set(members))
 
 
 def _matches(result: Comparison, trial: Trial, outputs: Sequence[np.ndarray]) -> bool:
@@ -133,7 +134,7 @@ def _blame(result: Comparison, onset: LayerComparison, suspect: Suspect) -> None
         result.message = "The outputs match on this data, but a layer inside does not."
 
 
-def _blame_unpaired(result: Comparison, layers: list[str], paired: list[str]) -> None:
+def _blame_unpaired(result: Comparison, layers: list[str], paired: set[str]) -> None:
     """No paired layer jumps. Either the pairs stop, or the error grew by small steps."""
     last = max((index for index, name in enumerate(layers) if name in paired), default=-1)
     if max((row.relative_error for row in result.layers), default=0) > result.layer_tolerance / 10:

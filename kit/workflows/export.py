@@ -10,6 +10,7 @@ import numpy as np
 from kit.core import interrupts, progress
 from kit.core.errors import ExportError, KitError
 from kit.core.files import PathLike, as_path, failed_path, staging, unquote
+from kit.core.memory import TooLarge
 from kit.exporting.advice import BATCH_OF_ONE
 from kit.exporting.exporters import EXPORTERS, exporters_for
 from kit.exporting.job import Job
@@ -135,6 +136,9 @@ def _enlarged(runner: TorchRunner, slots: list[Slot], batch: str | None) -> list
         try:
             runner.run(larger)
             arrays = larger
+        except TooLarge as error:
+            advice = f"use a smaller one, or keep {name} fixed: a dynamic axis is exported at 2"
+            raise TooLarge(error.what, error.shortage, advice) from error
         except RunError as error:
             if name == batch:
                 raise ExportError(

@@ -11,9 +11,10 @@ import numpy as np
 from kit.core import progress
 from kit.core.errors import KitError
 from kit.core.files import system_errors_explained
-from kit.core.specs import check_size
+from kit.core.memory import TooLarge
 from kit.parity.data import SIMILAR, Slot, draw
 from kit.parity.file_inputs import batch_name, slots_for
+from kit.parity.room import require_room
 from kit.render.calls import recorded
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError, Runner
@@ -80,10 +81,15 @@ def _timed(
     shapes = {
         size: [slot.shape_at({axis: size} if axis else {}) for slot in slots] for size in sizes
     }
-    for shape in shapes[sizes[-1]]:
-        check_size(shape)
     rng, refusals = np.random.default_rng(0), []
     for size in sizes:
+        try:
+            require_room(sides, shapes[size], compared=False)
+        except TooLarge as error:
+            if size == sizes[0]:
+                raise
+            result.notes.append(f"Batch {size:,} was not timed: it {error.shortage}.")
+            continue
         progress.step(f"Timing batch {size}")
         arrays = [
             slot.example if shape == slot.example.shape else draw(slot, shape, SIMILAR, rng)

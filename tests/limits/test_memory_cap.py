@@ -80,3 +80,12 @@ def test_the_search_for_a_size_runs_nothing_costly_that_must_fail(monkeypatch):
     assert trace.failure and not trace.nearest
     assert 0 < max(sizes) < MAX_GUESS_BYTES
     assert max(most_alive) <= 2  # a failed guess keeps none of its activations
+
+
+def test_a_mistyped_size_is_refused_however_much_memory_is_free(monkeypatch, tmp_path):
+    monkeypatch.setattr("kit.core.memory.free_memory", lambda: 2**50)
+    file = save(tmp_path, "g (float[1,3,H,W] x) => (float[1,3,H,W] y) { y = Relu(x) }")
+    with pytest.raises(kit.KitError, match="1,505,280,000 numbers, and the limit"):
+        kit.export(nn.Conv2d(3, 1, 1), "1x3x22400x22400", tmp_path / "m.onnx")
+    with pytest.raises(kit.KitError, match="1,505,280,000 numbers, and the limit"):
+        kit.compare(file, file, "1x3x22400x22400")
