@@ -1,6 +1,7 @@
 """The arguments that a model is called with, and what is known about each tensor in them."""
 
 import inspect
+import keyword
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -81,7 +82,10 @@ class Inputs(Result):
     def as_python(self) -> str:
         infos = iter(self.tensors)
         args, kwargs = trees.map_tensors((self.args, self.kwargs), lambda _: _Maker(next(infos)))
-        words = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
+        words = list(map(repr, args))
+        for key, value in kwargs.items():
+            is_name = key.isidentifier() and not keyword.iskeyword(key)
+            words.append(f"{key}={value!r}" if is_name else f"**{{{key!r}: {value!r}}}")
         return f"model({', '.join(words)})"
 
     def blocks(self) -> list[Block]:

@@ -17,6 +17,7 @@ BLUE, ORANGE, RED = "#2b8cce", "#e69f00", "#d55e00"
 INK = "#7b7f85"  # legible on white and on black
 _STYLE: Any = {
     "text.parse_math": False,
+    "text.usetex": False,
     "axes.formatter.use_mathtext": False,
     "font.size": 9,
     "axes.titlesize": 10,

@@ -162,3 +162,9 @@ def test_giving_up_says_what_was_learned():
 def test_a_tensor_for_a_list_of_dicts_is_told_so():
     with pytest.raises(kit.KitError, match=r"wants +model\(\[\{'image': torch.rand\(3, 224, 224\)"):
         kit.export(CASES["list of dicts"][0], torch.randn(1, 3, 224, 224))
+
+
+def test_a_keyword_that_is_no_python_name_stays_text_in_the_call():
+    given = dict.fromkeys(["class", "a'b) c", "plain"], torch.ones(1, 2))
+    call = kit.Inputs.of(nn.Identity(), (), given).as_python()
+    assert list(eval(call, {"model": dict, "torch": torch})) == list(given)
