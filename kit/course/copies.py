@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kit.core.errors import KitError
-from kit.core.files import PathLike, as_path, publish, staging
+from kit.core.files import PathLike, as_path, check_destination, publish, staging
 from kit.course.lab import notebooks_folder
 from kit.course.repository import Repository
 from kit.course.setup_cell import setup_cell
@@ -44,8 +44,7 @@ def handout(
     if ref and not repo:
         raise KitError("A branch needs its repository. Add --repo URL.")
     target, repository = as_path(folder), Repository.at(repo, ref) if repo else None
-    if target.is_file():
-        raise KitError(f"{target} is a file. Name a folder for the handout.")
+    check_destination(target / "README.md")
     place = _place_in_repository(target)
     texts, index = {}, []
     lessons = sorted(notebooks_folder().glob("*.ipynb"))

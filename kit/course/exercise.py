@@ -83,7 +83,7 @@ class Exercise:
             return self._unsolved("failed", str(wrong), *wrong.evidence)
         except KitError as error:
             return self._unsolved("failed", "The check couldn't use the answer.", Code(str(error)))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             line = source_of_error(error)
             message = f"Running the answer raised {type(error).__name__}: {first_line(error)}"
             return self._unsolved("failed", message, *([Code(str(line))] if line else []))

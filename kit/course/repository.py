@@ -20,7 +20,7 @@ class Repository:
     @classmethod
     def at(cls, url: str, ref: str | None = None) -> "Repository":
         """Read an address as a browser, `git remote -v` or pip writes it."""
-        text = files.unquote(url).removeprefix("git+")
+        text = files.unquote(str(url)).removeprefix("git+")
         if ssh := _SSH.fullmatch(text):
             text = f"{ssh[1]}/{ssh[2]}"
         try:

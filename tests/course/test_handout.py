@@ -116,3 +116,14 @@ def test_hints_end_in_the_solution(capsys):
     assert capsys.readouterr().out == "\n".join([*exercise.hints, exercise.solution_code, ""])
     with pytest.raises(KitError, match="Did you mean load-a-checkpoint"):
         course.check_answer("load-checkpoint", None)
+
+
+def test_a_folder_that_cannot_be_made_is_refused(tmp_path):
+    (tmp_path / "taken").touch()
+    for name, cause in (("taken", "is a file"), ("x" * 300, "too long")):
+        with pytest.raises(KitError, match=cause):
+            course.handout(tmp_path / name)
+
+
+def test_an_answer_that_exits_does_not_end_the_kernel():
+    assert "SystemExit" in course.check_answer("output-size", lambda *_: sys.exit()).message
