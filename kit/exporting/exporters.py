@@ -88,7 +88,8 @@ def _torchscript(job: Job) -> Capture:
     model: torch.nn.Module = Flat(job.runner)
     with _stage("tracing"), torch.no_grad():
         if any(isinstance(module, torch.jit.ScriptModule) for module in model.children()):
-            model = torch.jit.trace(model, job.fresh_tensors(), check_trace=False)
+            # torch 2.16 has this function only in the module that defines it.
+            model = torch.jit._trace.trace(model, job.fresh_tensors(), check_trace=False)
         torch.onnx.export(
             model,
             job.fresh_tensors(),

@@ -39,7 +39,7 @@ def test_repairable_models_are_proved(path, run):
 
 @pytest.mark.parametrize(
     "wrap",
-    [nn.DataParallel, torch.compile, torch.jit.script],
+    [nn.DataParallel, torch.compile, torch.jit._script.script],
     ids=["parallel", "compiled", "script"],
 )
 def test_wrapped_models(path, wrap):

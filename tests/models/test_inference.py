@@ -87,7 +87,7 @@ CASES = {
     "waveform": (Wrapped(lambda m, x: m.conv(x[:, None]), conv=nn.Conv1d(1, 4, 400, 160)), [(1,)]),
     "video": (chain(nn.Conv3d(3, 2, 3), nn.AdaptiveAvgPool3d(1)), [(1, 3, 16)]),
     "view": (Wrapped(lambda m, x: m.fc(x.view(-1, 784)), fc=nn.Linear(784, 2)), [(1, 784)]),
-    "script": (torch.jit.script(kit.load_model("gallery:digits")), [(1, 1, 28, 28)]),
+    "script": (torch.jit._script.script(kit.load_model("gallery:digits")), [(1, 1, 28, 28)]),
     "grey, channels last": (
         Wrapped(lambda m, x: m.conv(x.permute(0, 3, 1, 2)), conv=nn.Conv2d(1, 4, 3)),
         [(1, 224, 224, 1)],

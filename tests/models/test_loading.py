@@ -88,7 +88,7 @@ def test_an_export_says_when_weights_are_untrained(tmp_path):
 @pytest.mark.parametrize("form", ["script", "pt2"])
 def test_programs_load_and_export(trained, form):
     if form == "script":
-        torch.jit.trace(trained, X).save("m.pt")
+        torch.jit._trace.trace(trained, X).save("m.pt")
     else:
         shapes = ({0: torch.export.Dim.DYNAMIC},)
         torch.export.save(torch.export.export(trained, (X,), dynamic_shapes=shapes), "m.pt2")

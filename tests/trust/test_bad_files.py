@@ -70,7 +70,9 @@ NOT_ONNX = NOT_A_MODEL | {
     "PyTorch checkpoint": lambda path: torch.save(weights(), path),
     "pickle": lambda path: torch.save(weights(), path, _use_new_zipfile_serialization=False),
     "safetensors": lambda path: save_file(weights(), path),
-    "export it first": lambda path: torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save(path),
+    "export it first": lambda path: torch.jit._trace.trace(torch.nn.ReLU(), torch.ones(1)).save(
+        path
+    ),
     "cut short": lambda path: path.write_bytes(Path("good.onnx").read_bytes()[:9000]),
     "damaged": lambda path: path.write_bytes(Path("good.onnx").read_bytes()[:30] + bytes(10**6)),
     "no UTF-8": lambda path: path.write_bytes(

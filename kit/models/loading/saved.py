@@ -53,7 +53,8 @@ def _read(path: Path, kind: Format | None, trust: bool, repository: Path | None)
             members = [name.rpartition("/")[2] for name in archive.namelist()]
     if "constants.pkl" in members:
         with path.open("rb") as file:
-            return torch.jit.load(file, map_location="cpu")
+            # torch 2.16 has this function only in the module that defines it.
+            return torch.jit._serialization.load(file, map_location="cpu")
     if "archive_format" in members or "serialized_exported_program.json" in members:
         return _exported_program(path, members, trust)
     if kind is Format.ZIP and "data.pkl" not in members:
