@@ -1,6 +1,8 @@
 """Every kind of wrong file, given to every verb that takes one."""
 
+import io
 import os
+import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -173,6 +175,19 @@ def test_a_file_that_may_not_be_read_is_named(monkeypatch, capsys):
             call()
 
 
+def save_in_the_old_format(content, file):
+    torch.save(content, file, _use_new_zipfile_serialization=False)
+
+
+def reads_the_old_format_safely():
+    """torch 2.16 doesn't, so there even a whole file needs trust."""
+    save_in_the_old_format({}, file := io.BytesIO())
+    try:
+        return torch.load(io.BytesIO(file.getvalue()), weights_only=True) == {}
+    except pickle.UnpicklingError:
+        return False
+
+
 def cut(save):
     def write(path):
         save(weights(), path)
@@ -186,7 +201,7 @@ NOT_PYTORCH = [
     ("already ONNX", matmul),
     ("cut short", cut(torch.save)),
     ("cut short", cut(save_file)),
-    ("cut short", cut(lambda w, p: torch.save(w, p, _use_new_zipfile_serialization=False))),
+    ("cut short" if reads_the_old_format_safely() else "trust", cut(save_in_the_old_format)),
     ("no PyTorch file", write_bytes(b"Not Found")),
 ]
 
