@@ -10,7 +10,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,7 +18,7 @@ import psutil
 from playwright.sync_api import Browser, expect
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "browser"))
-from lab import Lab, Server, chromium, own_settings
+from lab import Lab, Server, chromium, own_settings, wait_until_logged
 
 # Each student's model, and its convolutions, by which their graphs are told apart.
 STUDENTS = {"student1": ("resnet18", 20), "student2": ("squeezenet1_1", 26)}
@@ -73,11 +72,7 @@ def jupyterhub(home: Path, password: str) -> Iterator[tuple[str, psutil.Process]
             stderr=stream,
         )
     try:
-        deadline = time.monotonic() + 120
-        while "is now running" not in log.read_text():
-            if process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"JupyterHub didn't start:\n{log.read_text()}")
-            time.sleep(0.2)
+        wait_until_logged("is now running", log, process, "JupyterHub")
         yield public, psutil.Process(process.pid)
     finally:
         process.terminate()

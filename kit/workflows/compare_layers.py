@@ -114,9 +114,8 @@ def _suspect(
         settings += f" with align_corners={bool(module.align_corners)}"
     if norm_has_changed(model, row.members, candidate.weights_of(row.nodes)):
         row.name = row.members[1]
-    elif (
-        len(row.members) == 1
-    ):  # a child whose weights it uses without calling it, as attention does
+    elif len(row.members) == 1:
+        # It may use a child's weights without calling it, as attention does.
         for name, _ in module.named_children():
             child = f"{row.name}.{name}".lstrip(".")
             weights = weights_as_exported(model, [child])

@@ -40,6 +40,14 @@ def chromium():
             browser.close()
 
 
+def wait_until_logged(words, log, process, name):
+    deadline = time.monotonic() + 120
+    while words not in log.read_text():
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise RuntimeError(f"{name} didn't start:\n{log.read_text()}")
+        time.sleep(0.1)
+
+
 @dataclass
 class Server:
     url: str
@@ -96,11 +104,7 @@ def _serve(home, module, app, identity, options):
     with log.open("w") as stream:
         process = subprocess.Popen(command, env=environment, stdout=stream, stderr=stream)
     try:
-        deadline = time.monotonic() + 120
-        while "is running at" not in log.read_text():
-            if process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"Jupyter didn't start:\n{log.read_text()}")
-            time.sleep(0.1)
+        wait_until_logged("is running at", log, process, "Jupyter")
         port = json.loads(next(home.glob("runtime/*server-*.json")).read_text())["port"]
         yield Server(f"http://127.0.0.1:{port}{BASE_URL}", token, root)
     finally:

@@ -70,7 +70,7 @@ NOT_A_MODEL = {
 }
 NOT_ONNX = NOT_A_MODEL | {
     "PyTorch checkpoint": lambda path: torch.save(weights(), path),
-    "pickle": lambda path: torch.save(weights(), path, _use_new_zipfile_serialization=False),
+    "pickle": lambda path: save_in_the_old_format(weights(), path),
     "safetensors": lambda path: save_file(weights(), path),
     "export it first": lambda path: torch.jit._trace.trace(torch.nn.ReLU(), torch.ones(1)).save(
         path
