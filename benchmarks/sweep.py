@@ -15,9 +15,9 @@ import torch
 import transformers
 
 import kit
-import kit.workflows.export
-from kit.models.borrowing import borrowed
-from kit.models.inference import find_inputs
+import kit.exporting.export
+from kit.models.calling.borrowing import borrowed
+from kit.models.probing.inference import find_inputs
 from kit.runtimes.onnx_runtime import ort  # imported by the kit, with telemetry off
 
 FEW_BOXES = {"num_classes": 3, "min_size": 160, "max_size": 256}

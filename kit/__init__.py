@@ -13,31 +13,31 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
     "Comparison": "parity.comparison",
-    "Conversion": "workflows.convert_result",
-    "Export": "workflows.export_result",
+    "Conversion": "targets.result",
+    "Export": "exporting.result",
     "ExportError": "core.errors",
     "Finding": "core.findings",
-    "Fix": "workflows.fix_result",
-    "Inputs": "models.inputs",
+    "Fix": "repairs.result",
+    "Inputs": "models.calling.inputs",
     "KitError": "core.errors",
-    "Precision": "parity.precision.result",
+    "Precision": "precision.result",
     "Report": "diagnosis.report",
     "ShapeExplorer": "widgets.shape_explorer",
-    "ShapeTrace": "workflows.trace",
-    "Timing": "workflows.timing_result",
+    "ShapeTrace": "models.tracing.trace",
+    "Timing": "timing.result",
     "Tolerance": "parity.tolerance",
     "Workbench": "widgets.workbench",
-    "check": "workflows.check",
-    "check_targets": "workflows.convert_checks",
-    "compare": "workflows.compare",
-    "convert": "workflows.convert",
-    "export": "workflows.export",
-    "fix": "workflows.fix",
-    "infer_inputs": "models.inference",
-    "list_models": "models.catalog",
-    "load_model": "workflows.load",
-    "time_it": "workflows.timing",
-    "trace_shapes": "workflows.trace",
+    "check": "diagnosis.check",
+    "check_targets": "targets.checks",
+    "compare": "parity.compare",
+    "convert": "targets.convert",
+    "export": "exporting.export",
+    "fix": "repairs.fix",
+    "infer_inputs": "models.probing.inference",
+    "list_models": "models.loading.catalog",
+    "load_model": "models.loading.load",
+    "time_it": "timing.time_it",
+    "trace_shapes": "models.tracing.trace",
     "view": "widgets.viewer",
 }
 __all__ = list(_HOMES)
@@ -46,30 +46,30 @@ if TYPE_CHECKING:
     from kit.core.errors import ExportError as ExportError
     from kit.core.errors import KitError as KitError
     from kit.core.findings import Finding as Finding
+    from kit.diagnosis.check import check as check
     from kit.diagnosis.report import Report as Report
-    from kit.models.catalog import list_models as list_models
-    from kit.models.inference import infer_inputs as infer_inputs
-    from kit.models.inputs import Inputs as Inputs
+    from kit.exporting.export import export as export
+    from kit.exporting.result import Export as Export
+    from kit.models.calling.inputs import Inputs as Inputs
+    from kit.models.loading.catalog import list_models as list_models
+    from kit.models.loading.load import load_model as load_model
+    from kit.models.probing.inference import infer_inputs as infer_inputs
+    from kit.models.tracing.trace import ShapeTrace as ShapeTrace
+    from kit.models.tracing.trace import trace_shapes as trace_shapes
+    from kit.parity.compare import compare as compare
     from kit.parity.comparison import Comparison as Comparison
-    from kit.parity.precision.result import Precision as Precision
     from kit.parity.tolerance import Tolerance as Tolerance
+    from kit.precision.result import Precision as Precision
+    from kit.repairs.fix import fix as fix
+    from kit.repairs.result import Fix as Fix
+    from kit.targets.checks import check_targets as check_targets
+    from kit.targets.convert import convert as convert
+    from kit.targets.result import Conversion as Conversion
+    from kit.timing.result import Timing as Timing
+    from kit.timing.time_it import time_it as time_it
     from kit.widgets.shape_explorer import ShapeExplorer as ShapeExplorer
     from kit.widgets.viewer import view as view
     from kit.widgets.workbench import Workbench as Workbench
-    from kit.workflows.check import check as check
-    from kit.workflows.compare import compare as compare
-    from kit.workflows.convert import convert as convert
-    from kit.workflows.convert_checks import check_targets as check_targets
-    from kit.workflows.convert_result import Conversion as Conversion
-    from kit.workflows.export import export as export
-    from kit.workflows.export_result import Export as Export
-    from kit.workflows.fix import fix as fix
-    from kit.workflows.fix_result import Fix as Fix
-    from kit.workflows.load import load_model as load_model
-    from kit.workflows.timing import time_it as time_it
-    from kit.workflows.timing_result import Timing as Timing
-    from kit.workflows.trace import ShapeTrace as ShapeTrace
-    from kit.workflows.trace import trace_shapes as trace_shapes
 else:
     __getattr__ = lazy_names(__name__, _HOMES)
 

@@ -68,7 +68,7 @@ def _shapes(options: argparse.Namespace) -> Result:
 
 
 def _export(options: argparse.Namespace) -> Result:
-    from kit.workflows.export import default_path
+    from kit.exporting.export import default_path
 
     dynamic = _dynamic(options.dynamic or ["batch"])
     return kit.export(

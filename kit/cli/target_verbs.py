@@ -45,10 +45,10 @@ def add_to(verbs: Any) -> None:
 
 
 def _convert(options: argparse.Namespace) -> Result:
+    from kit.parity.compare import is_onnx_file
     from kit.targets import target_named
-    from kit.workflows.compare import is_onnx_file
-    from kit.workflows.convert import TIME_LIMIT
-    from kit.workflows.convert_sources import default_stem
+    from kit.targets.convert import TIME_LIMIT
+    from kit.targets.sources import default_stem
 
     target, source, path = target_named(options.target), options.source, options.output
     target.require()
@@ -77,7 +77,7 @@ def _targets(options: argparse.Namespace) -> Result:
 
 
 def _setup(options: argparse.Namespace) -> Result:
-    from kit.targets import litert
+    from kit.targets.known import litert
 
     with progress.shown():
         folder = litert.make_environment(options.python)

@@ -10,7 +10,7 @@ MAX_ELEMENTS = 2**40  # in one typed shape, whether or not it will be filled wit
 MAX_CFG_BYTES = 2**22
 MAX_CFG_NUMBER = 2**16  # a width, a count of filters, a stride
 
-# Work that fills tensors is also limited by the memory that is free: see kit.core.memory.
+# Work that fills tensors is also limited by the memory that is free: see kit.core.process.memory.
 MAX_DUMMY_ELEMENTS = 2**29  # in an input that is made from a shape: 2 GiB of float32
 MAX_GUESS_ELEMENTS = 2**23  # in an input that probing makes up
 MAX_GUESS_BYTES = 2**28  # of activations, for a guess that is known to fail

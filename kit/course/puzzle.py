@@ -15,14 +15,14 @@ from torch import nn
 
 from kit.core.errors import KitError, did_you_mean
 from kit.core.files import PathLike, as_path, publish, staging, unquote
-from kit.core.quiet import captured
+from kit.core.process.quiet import captured
 from kit.core.specs import shape_text
 from kit.course.exercise import Attempt, Exercise, Feedback, Wrong
 from kit.course.faults import Fault, constants_of, shuffled_faults
 from kit.course.judging import expect_close, file_of, run_file
 from kit.graph.walk import attributes_of, depending_on_data
+from kit.models.loading.load import load_model
 from kit.render.blocks import Block, Fields, Verdict, to_html, to_text
-from kit.workflows.load import load_model
 
 NETWORKS = (
     ("torchvision:squeezenet1_1", 128),

@@ -93,7 +93,7 @@ def _disk(folder: Path) -> str:
 
 
 def _export(exporter: str, folder: Path) -> str:
-    from kit.workflows.export import export
+    from kit.exporting.export import export
 
     with staging(folder / "a file") as scratch:
         result = export("gallery:mlp", "1x20", scratch / "mlp.onnx", exporter=exporter)

@@ -8,22 +8,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from kit.batching.plan import Planner, layouts
 from kit.core.findings import Finding
-from kit.diagnosis import edits, structure
-from kit.diagnosis.batch import batch_findings
-from kit.diagnosis.batch_plan import Planner, layouts
-from kit.diagnosis.constants import constant_findings, training_findings
-from kit.diagnosis.dynamic_axes import survey_axes
-from kit.diagnosis.evidence import stale_values
-from kit.diagnosis.given_inputs import Given, read_given
+from kit.diagnosis.causes.evidence import stale_values
 from kit.diagnosis.report import NodeShapes, NotChecked, Report
-from kit.diagnosis.runtime_limits import kernel_findings, version_findings
-from kit.diagnosis.shape_faults import shape_findings
-from kit.diagnosis.stated_shapes import missing_findings, stale_findings
+from kit.diagnosis.rules import structure
+from kit.diagnosis.rules.batch import batch_findings
+from kit.diagnosis.rules.constants import constant_findings, training_findings
+from kit.diagnosis.rules.dynamic_axes import survey_axes
+from kit.diagnosis.rules.given_inputs import Given, read_given
+from kit.diagnosis.rules.runtime_limits import kernel_findings, version_findings
+from kit.diagnosis.rules.shape_faults import shape_findings
+from kit.diagnosis.rules.stated_shapes import missing_findings, stale_findings
 from kit.diagnosis.subject import Subject
+from kit.graph.editing import edits
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.propagation import ShapeEngine
-from kit.graph.sizes import furthest_sizes
+from kit.graph.shapes.propagation import ShapeEngine
+from kit.graph.shapes.sizes import furthest_sizes
 from kit.graph.walk import all_nodes, name_nodes, opsets_of
 from kit.render.blocks import count
 from kit.render.result import Status

@@ -7,12 +7,12 @@ from typing import Any
 from onnx import NodeProto
 
 from kit.core.findings import Finding, Repair, Severity
-from kit.diagnosis import edits
-from kit.diagnosis.flow import Flow
-from kit.graph.facts import Fact
+from kit.graph.editing import edits
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.propagation import Run, ShapeEngine
 from kit.graph.provenance import module_of, source_of
+from kit.graph.shapes.facts import Fact
+from kit.graph.shapes.flow import Flow
+from kit.graph.shapes.propagation import Run, ShapeEngine
 
 
 class Subject:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kit.core.source import SourceLine
 from kit.exporting.escapes import WatchedRunner
-from kit.parity.data import Slot
+from kit.parity.trials.data import Slot
 from kit.runtimes.runner import RunError
 
 BRANCH = (

@@ -6,9 +6,9 @@ import numpy as np
 
 from kit.core.source import SourceLine
 from kit.exporting.escapes import WatchedRunner
-from kit.parity.data import SIMILAR, Slot, draw
 from kit.parity.difference import measure
 from kit.parity.tolerance import tolerance_for
+from kit.parity.trials.data import SIMILAR, Slot, draw
 from kit.runtimes.runner import RunError
 
 

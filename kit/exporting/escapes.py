@@ -11,8 +11,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from kit.core.source import SourceLine, is_model_code, source_of_frame
-from kit.models import trees
-from kit.models.torch_runner import TorchRunner
+from kit.models.calling import trees
+from kit.models.calling.torch_runner import TorchRunner
 
 _READS_VALUES = {"__bool__", "item", "tolist", "__int__", "__float__", "__index__", "numpy"}
 _READS_VALUES |= {"__array__", "is_nonzero", "equal", "allclose", "__contains__"}

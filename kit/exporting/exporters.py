@@ -10,9 +10,9 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from kit.core import interrupts
 from kit.core.errors import ExportError, first_line, without_colours
 from kit.core.files import in_utf8
+from kit.core.process import interrupts
 from kit.core.source import causes, source_in_text, source_of_error
 from kit.exporting.job import Flat, Job
 

@@ -10,7 +10,7 @@ from kit.core.errors import ExportError
 from kit.exporting.job import ROOT, Job
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.provenance import remove_local_paths
-from kit.graph.stored_shapes import store_shapes
+from kit.graph.shapes.stored_shapes import store_shapes
 from kit.graph.walk import unused_name
 
 _WRAPPER_IN_METADATA = re.compile(

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from kit.models import trees
-from kit.models.adapters import entry_point
-from kit.models.torch_runner import TorchRunner
+from kit.models.calling import trees
+from kit.models.calling.adapters import entry_point
+from kit.models.calling.torch_runner import TorchRunner
 
 ROOT = "kit_root"  # the model's name inside the wrapper, removed from the file afterwards
 

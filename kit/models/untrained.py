@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from kit.core.errors import KitError
-from kit.models.example import example_for
-from kit.parity.data import PHOTO, Slot, draw
+from kit.models.calling.example import example_for
+from kit.parity.trials.data import PHOTO, Slot, draw
 
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm
 _FINGERPRINTS: WeakKeyDictionary[nn.Module, list[float]] = WeakKeyDictionary()

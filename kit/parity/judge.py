@@ -9,7 +9,7 @@ from kit.parity.comparison import Comparison, OutputComparison, TrialResult
 from kit.parity.detections import aligned
 from kit.parity.difference import measure
 from kit.parity.tolerance import EXACT, Tolerance, tolerance_for
-from kit.parity.trials import Plan, Trial
+from kit.parity.trials.plan import Plan, Trial
 from kit.parity.worst_samples import results_for
 from kit.render.blocks import count, listed
 from kit.render.result import Status

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kit.parity.difference import measure
-from kit.parity.samples import Batch
+from kit.parity.trials.samples import Batch
 from kit.render.blocks import Block, Table
 
 if TYPE_CHECKING:

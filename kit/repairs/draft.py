@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from kit.batching.plan import BatchPlan, declared_batch, layouts
+from kit.batching.rebatch import Batch, rebatch_with_plan
 from kit.core import progress
 from kit.core.findings import Finding, Repair
-from kit.diagnosis import batch as batch_rule
-from kit.diagnosis.batch_plan import BatchPlan, declared_batch, layouts
-from kit.diagnosis.edits import apply
 from kit.diagnosis.examine import examine
+from kit.diagnosis.rules import batch as batch_rule
+from kit.graph.editing.edits import apply
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.stored_shapes import store_shapes
+from kit.graph.shapes.stored_shapes import store_shapes
 from kit.graph.walk import dims_of, graphs_in
 from kit.render.blocks import count, listed
 from kit.repairs import libraries, pinning
-from kit.repairs.rebatch import Batch, rebatch_with_plan
 
 _MAX_ROUNDS = 60
 _ABOUT_STORED_SHAPES = {"declare", "refresh_shapes"}

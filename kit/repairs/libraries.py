@@ -8,9 +8,9 @@ import onnx_ir as ir
 from onnx import ModelProto, helper
 
 from kit.core.errors import KitError, first_line
-from kit.core.quiet import captured
+from kit.core.process.quiet import captured
 from kit.graph.onnx_file import SINGLE_FILE_LIMIT, OnnxFile
-from kit.graph.stored_shapes import store_shapes
+from kit.graph.shapes.stored_shapes import store_shapes
 from kit.graph.walk import all_nodes, fed_inputs, opsets_of
 from kit.render.blocks import count
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from kit.batching.plan import layouts
 from kit.core.errors import KitError
 from kit.core.specs import InputSpec, shape_text
-from kit.diagnosis.batch_plan import layouts
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import Dims, declare, dims_of, fed_inputs
 

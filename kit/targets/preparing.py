@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from kit.core.errors import KitError
 from kit.core.findings import Finding
-from kit.diagnosis import edits
 from kit.diagnosis.examine import examine
 from kit.diagnosis.report import Report
+from kit.graph.editing import edits
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.stored_shapes import store_shapes
+from kit.graph.shapes.stored_shapes import store_shapes
 from kit.graph.walk import name_nodes, opsets_of
 from kit.repairs import libraries
 from kit.targets.target import Target

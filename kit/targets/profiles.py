@@ -9,9 +9,9 @@ import numpy as np
 
 from kit.core.errors import KitError
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.propagation import ShapeEngine
-from kit.parity.data import Slot
-from kit.parity.file_inputs import batch_name, sizes_given, slots_for, specs_for
+from kit.graph.shapes.propagation import ShapeEngine
+from kit.parity.trials.data import Slot
+from kit.parity.trials.file_inputs import batch_name, sizes_given, slots_for, specs_for
 from kit.targets.target import ShapeRange
 
 Profile = dict[str, tuple[int, ...]]  # min, opt and max, by axis

@@ -8,13 +8,13 @@ import ipywidgets as widgets
 
 from kit.diagnosis.report import Report
 from kit.render.blocks import Code, Table
+from kit.repairs.result import Fix
 from kit.widgets.findings_view import FindingsView
 from kit.widgets.parts import Message, column, section, set_visible, styled
 from kit.widgets.precision_form import KeepLayers, precision_view
 from kit.widgets.saving import SaveBar
 from kit.widgets.steps import StepRow
 from kit.widgets.subject import Subject
-from kit.workflows.fix_result import Fix
 
 
 def check_sections(report: Report, code: str, subject: Subject) -> list[Any]:

@@ -14,7 +14,7 @@ from torch import nn
 
 from kit.core.files import unquote
 from kit.graph.walk import unused_name
-from kit.models.catalog import list_models
+from kit.models.loading.catalog import list_models
 from kit.render.blocks import count
 from kit.widgets.load_options import LoadOptions
 from kit.widgets.netron_bundle import static

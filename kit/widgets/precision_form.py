@@ -7,7 +7,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from kit.parity.precision.result import Precision
+from kit.precision.result import Precision
 from kit.widgets.data_fields import DataFields
 from kit.widgets.parts import Message, column, label, row, set_visible, styled
 

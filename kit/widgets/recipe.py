@@ -10,13 +10,13 @@ from typing import Any
 from torch import nn
 
 from kit.core.errors import KitError
+from kit.diagnosis.check import check
 from kit.diagnosis.report import Report
-from kit.workflows.check import check
-from kit.workflows.export import export
-from kit.workflows.export_result import Export
-from kit.workflows.fix import fix
-from kit.workflows.fix_result import Fix
-from kit.workflows.load import load_model
+from kit.exporting.export import export
+from kit.exporting.result import Export
+from kit.models.loading.load import load_model
+from kit.repairs.fix import fix
+from kit.repairs.result import Fix
 
 Dynamic = str | dict[str, dict[int, str]] | None
 

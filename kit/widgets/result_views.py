@@ -7,6 +7,7 @@ from typing import Any
 import ipywidgets as widgets
 from torch import nn
 
+from kit.exporting.result import Export
 from kit.render.blocks import Code, Note, Plot
 from kit.widgets.parts import Message, column, styled
 from kit.widgets.precision_form import KeepLayers, precision_view
@@ -16,7 +17,6 @@ from kit.widgets.steps import StepRow
 from kit.widgets.subject import Subject
 from kit.widgets.viewer import view
 from kit.widgets.working import errors_shown_in
-from kit.workflows.export_result import Export
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from kit.core import interrupts
 from kit.core.errors import KitError
 from kit.core.files import as_path, check_destination, is_among, scratch_beside, staging, unquote
+from kit.core.process import interrupts
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import check_model_destination, publish_model
 from kit.render.blocks import Note, Verdict, listed

@@ -9,7 +9,7 @@ import ipywidgets as widgets
 
 from kit.core.errors import KitError
 from kit.core.specs import DTYPES, InputSpec, parse_specs, shape_text
-from kit.models.inputs import TensorInfo
+from kit.models.calling.inputs import TensorInfo
 from kit.render.blocks import Block, Fields, Folded
 from kit.widgets.parts import Message, column, label, replace_children, row, set_visible, styled
 from kit.widgets.precision_form import PrecisionForm

@@ -10,12 +10,13 @@ from torch import nn
 
 from kit.core.errors import KitError
 from kit.core.specs import shape_text
-from kit.models import trees
-from kit.models.borrowing import borrowed
-from kit.models.example import form_of
-from kit.models.inference import infer_inputs
-from kit.models.inputs import Inputs, TensorInfo
-from kit.models.size_search import Shapes
+from kit.models.calling import trees
+from kit.models.calling.borrowing import borrowed
+from kit.models.calling.example import form_of
+from kit.models.calling.inputs import Inputs, TensorInfo
+from kit.models.probing.inference import infer_inputs
+from kit.models.probing.size_search import Shapes
+from kit.models.tracing.trace import ShapeTrace, Sizer
 from kit.render.blocks import Block, Code, Note, Plot
 from kit.widgets.parts import (
     Message,
@@ -33,7 +34,6 @@ from kit.widgets.recipe import call_text
 from kit.widgets.size_sliders import SizeSliders, with_named_axes
 from kit.widgets.still import Still
 from kit.widgets.working import errors_shown_in, marked
-from kit.workflows.trace import ShapeTrace, Sizer
 
 _NAMING_TIME = 8.0
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from kit.models.inputs import Axis, TensorInfo
+from kit.models.calling.inputs import Axis, TensorInfo
 from kit.models.probing.axes import axis_names
-from kit.models.size_search import Shapes
+from kit.models.probing.size_search import Shapes
 from kit.widgets.parts import label, row, set_visible, styled
 
 _SIDES = ("height", "width")

@@ -8,11 +8,15 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from kit.core import interrupts
 from kit.core.errors import KitError
+from kit.core.process import interrupts
+from kit.parity.compare import compare
 from kit.render.blocks import Block, Code, Note
 from kit.render.result import Result
 from kit.targets import TARGETS, target_named
+from kit.targets.checks import check_targets
+from kit.targets.convert import convert
+from kit.timing.time_it import time_it
 from kit.widgets.data_fields import DataFields
 from kit.widgets.parts import (
     Message,
@@ -29,10 +33,6 @@ from kit.widgets.saving import ConversionBar, ReportBar
 from kit.widgets.subject import Subject
 from kit.widgets.viewer import view
 from kit.widgets.working import ProgressLine, Scratch, errors_shown_in, marked
-from kit.workflows.compare import compare
-from kit.workflows.convert import convert
-from kit.workflows.convert_checks import check_targets
-from kit.workflows.timing import time_it
 
 Outcome = tuple[Result, list[Any]]  # a result, and the widgets that show it
 

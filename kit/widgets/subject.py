@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 from kit.core.errors import KitError
 from kit.core.files import as_path
 from kit.diagnosis.report import Report
+from kit.exporting.result import Export
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import unused_name
+from kit.parity.compare import is_onnx_file
 from kit.render.result import Result
+from kit.repairs.result import Fix
 from kit.widgets.recipe import Named, call_text, value_of, values_of
-from kit.workflows.compare import is_onnx_file
-from kit.workflows.export_result import Export
-from kit.workflows.fix_result import Fix
 
 R = TypeVar("R", bound=Result)
 

@@ -10,15 +10,18 @@ from html import escape, unescape
 import ipywidgets as widgets
 from torch import nn
 
-from kit.core import interrupts, progress
+from kit.core import progress
 from kit.core.errors import ExportError, KitError
-from kit.core.quiet import captured
+from kit.core.process import interrupts
+from kit.core.process.quiet import captured
 from kit.diagnosis.report import Report
+from kit.exporting.result import Export
 from kit.graph.onnx_file import OnnxFile
-from kit.models.catalog import list_models
-from kit.models.inference import infer_inputs
+from kit.models.loading.catalog import list_models
 from kit.models.loading.code import names_code
+from kit.models.probing.inference import infer_inputs
 from kit.render.blocks import Block, Code, Fields, Folded, Note, count
+from kit.repairs.result import Fix
 from kit.widgets.file_form import FileForm
 from kit.widgets.file_views import check_sections, fix_sections
 from kit.widgets.parts import (
@@ -39,8 +42,6 @@ from kit.widgets.settings_form import SettingsForm
 from kit.widgets.still import Still
 from kit.widgets.subject import Subject
 from kit.widgets.working import ProgressLine, Scratch, errors_shown_in, marked
-from kit.workflows.export_result import Export
-from kit.workflows.fix_result import Fix
 
 
 @dataclass(frozen=True)

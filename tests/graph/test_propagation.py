@@ -6,10 +6,10 @@ import onnx
 import onnxruntime as ort
 import pytest
 
-from kit.graph.facts import Fact
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.propagation import Change, ShapeEngine
-from kit.graph.sizes import furthest_sizes
+from kit.graph.shapes.facts import Fact
+from kit.graph.shapes.propagation import Change, ShapeEngine
+from kit.graph.shapes.sizes import furthest_sizes
 
 
 def engine_for(text, opset=17):

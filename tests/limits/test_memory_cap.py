@@ -14,12 +14,12 @@ from torch import nn
 
 import kit
 from kit.core.limits import MAX_GUESS_BYTES
-from kit.core.memory import free_memory
-from kit.graph.footprint import footprint_of, run_on
+from kit.core.process.memory import free_memory
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.propagation import ShapeEngine
-from kit.models.footprint import rehearse
-from kit.models.inputs import Inputs
+from kit.graph.shapes.footprint import footprint_of, run_on
+from kit.graph.shapes.propagation import ShapeEngine
+from kit.models.calling.footprint import rehearse
+from kit.models.calling.inputs import Inputs
 
 NEEDS = re.compile(r"needs about [\d,.]+ [GM]B of memory, and [\d.]+ [GM]B is free")
 
@@ -60,7 +60,7 @@ def test_a_value_counts_until_its_last_reader(tmp_path):
 
 
 def test_the_search_for_a_size_runs_nothing_costly_that_must_fail(monkeypatch):
-    monkeypatch.setattr("kit.workflows.trace._SEARCH_TIME", 3)
+    monkeypatch.setattr("kit.models.tracing.trace._SEARCH_TIME", 3)
     sizes, alive, most_alive = [], weakref.WeakValueDictionary(), []
 
     class Hopeless(nn.Module):
@@ -83,7 +83,7 @@ def test_the_search_for_a_size_runs_nothing_costly_that_must_fail(monkeypatch):
 
 
 def test_a_mistyped_size_is_refused_however_much_memory_is_free(monkeypatch, tmp_path):
-    monkeypatch.setattr("kit.core.memory.free_memory", lambda: 2**50)
+    monkeypatch.setattr("kit.core.process.memory.free_memory", lambda: 2**50)
     file = save(tmp_path, "g (float[1,3,H,W] x) => (float[1,3,H,W] y) { y = Relu(x) }")
     with pytest.raises(kit.KitError, match="1,505,280,000 numbers, and the limit"):
         kit.export(nn.Conv2d(3, 1, 1), "1x3x22400x22400", tmp_path / "m.onnx")

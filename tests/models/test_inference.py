@@ -7,7 +7,7 @@ from torch import nn
 from toy_models import Wrapped
 
 import kit
-from kit.models.inference import find_inputs
+from kit.models.probing.inference import find_inputs
 
 
 def module(forward, **layers):

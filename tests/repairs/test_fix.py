@@ -6,7 +6,7 @@ import pytest
 from graphs import noise, run, save
 
 from kit import KitError
-from kit.workflows.fix import fix
+from kit.repairs.fix import fix
 
 HEAD = """(float[{batch},3,{side},{side}] x) => (float[{batch},n] y) {{
     c = Conv<kernel_shape=[3,3]>(x, w) r = Relu(c) y = Reshape(r, shape) }}"""

@@ -9,7 +9,7 @@ from torchvision import models
 from toy_models import unpad_the_pool
 
 from kit.models.gallery import yolo
-from kit.workflows.fix import fix
+from kit.repairs.fix import fix
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 

@@ -11,9 +11,10 @@ import pytest
 import kit
 from kit import targets
 from kit.core import progress
-from kit.targets import child, litert
+from kit.targets import checks as convert_checks
+from kit.targets import child
+from kit.targets.known import litert
 from kit.targets.target import Target
-from kit.workflows import convert_checks
 
 STAND_IN = Target(
     name="standin",

@@ -20,7 +20,7 @@ from toy_models import Wrapped, run_file
 import kit
 from kit.core import progress
 from kit.core.files import staging
-from kit.models import borrowing
+from kit.models.calling import borrowing
 
 
 @pytest.fixture(autouse=True)

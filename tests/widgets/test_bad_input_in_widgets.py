@@ -18,7 +18,7 @@ from torch import nn
 from toy_models import graph_file
 
 import kit
-from kit.core import memory
+from kit.core.process import memory
 from kit.render.blocks import to_text
 from kit.widgets.page import write_page
 from kit.widgets.saving import ConversionBar, SaveBar

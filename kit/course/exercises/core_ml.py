@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from kit.core.errors import first_line
-from kit.core.quiet import captured
+from kit.core.process.quiet import captured
 from kit.core.specs import shape_text
 from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong, is_blank
 from kit.course.judging import expect_close, run_file

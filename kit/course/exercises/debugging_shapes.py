@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from kit.core.errors import first_line
-from kit.core.quiet import captured
+from kit.core.process.quiet import captured
 from kit.core.specs import shape_text
 from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong, is_blank
 from kit.course.judging import expect_close, run_file

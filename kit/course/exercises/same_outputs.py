@@ -11,9 +11,9 @@ from kit.course.exercise import Attempt, Exercise, Wrong
 from kit.course.judging import expect_close, run_file, written_file
 from kit.course.small_graphs import graph_from_text, saved
 from kit.graph.onnx_file import OnnxFile
+from kit.parity.compare import compare
 from kit.render.blocks import Table
 from kit.runtimes.onnx_runtime import OrtRunner
-from kit.workflows.compare import compare
 
 _DEPTH = 6
 _INT8_ERROR = 0.05

@@ -9,7 +9,7 @@ from pathlib import Path
 from kit.core.errors import KitError, did_you_mean
 from kit.core.files import unquote
 from kit.core.limits import MAX_CFG_BYTES, MAX_CFG_NUMBER
-from kit.core.memory import TooLarge, require_memory
+from kit.core.process.memory import TooLarge, require_memory
 
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII)
 

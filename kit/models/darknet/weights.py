@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from kit.core.errors import KitError
+from kit.models.calling.footprint import footprint_of, require_room
+from kit.models.calling.inputs import Inputs
 from kit.models.darknet.layers import Convolutional
-from kit.models.footprint import footprint_of, require_room
-from kit.models.inputs import Inputs
-from kit.parity.data import PHOTO, Slot, draw
+from kit.parity.trials.data import PHOTO, Slot, draw
 
 _CALIBRATION_SIDE = 256
 

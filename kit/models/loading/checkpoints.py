@@ -9,7 +9,7 @@ from torch import nn
 
 from kit.core.errors import KitError
 from kit.core.specs import shape_text
-from kit.models.borrowing import float_type_of, unwrap
+from kit.models.calling.borrowing import float_type_of, unwrap
 from kit.render.blocks import count
 
 Weights = dict[str, torch.Tensor]

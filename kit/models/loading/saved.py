@@ -16,7 +16,7 @@ from safetensors.torch import load, load_file
 from kit.core.errors import KitError, first_line
 from kit.core.files import in_utf8, system_errors_explained
 from kit.core.formats import CHECKPOINTS, Format, format_of
-from kit.core.quiet import captured
+from kit.core.process.quiet import captured
 from kit.models.loading.code import importable
 
 # Training scripts store these beside the weights, and none of them runs code.

@@ -10,12 +10,12 @@ from functools import cache
 import torch
 
 from kit.core.datafiles import channel_axis
-from kit.core.memory import TooLarge
+from kit.core.process.memory import TooLarge
 from kit.core.specs import shape_text
-from kit.models.footprint import footprint_of, require_room
-from kit.models.inputs import Axis, TensorInfo, make_tensor
+from kit.models.calling.footprint import footprint_of, require_room
+from kit.models.calling.inputs import Axis, TensorInfo, make_tensor
+from kit.models.calling.torch_runner import TorchRunner
 from kit.models.probing.watch import Outcome, watch
-from kit.models.torch_runner import TorchRunner
 
 _UNPROBED = "not probed in the time and memory allowed"
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from kit.core.datafiles import channel_axis
-from kit.core.memory import TooLarge
-from kit.models import trees
-from kit.models.torch_runner import TorchRunner, to_array
-from kit.parity.data import SIMILAR, Slot, draw
+from kit.core.process.memory import TooLarge
+from kit.models.calling import trees
+from kit.models.calling.torch_runner import TorchRunner, to_array
+from kit.parity.trials.data import SIMILAR, Slot, draw
 from kit.runtimes.runner import RunError
 
 BatchAxes = tuple[int | None, ...]

@@ -18,11 +18,11 @@ from typing import Any
 from torch import nn
 
 from kit.core.limits import MAX_GUESS_BYTES, MAX_GUESS_ELEMENTS
-from kit.core.memory import free_memory, is_everyday
-from kit.models import trees
-from kit.models.borrowing import float_type_of, parameters_of
-from kit.models.footprint import rehearse
-from kit.models.inputs import Inputs, dtype_name
+from kit.core.process.memory import free_memory, is_everyday
+from kit.models.calling import trees
+from kit.models.calling.borrowing import float_type_of, parameters_of
+from kit.models.calling.footprint import rehearse
+from kit.models.calling.inputs import Inputs, dtype_name
 from kit.models.probing.guess import (
     Guess,
     Leaf,

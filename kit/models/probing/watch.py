@@ -14,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from kit.core.errors import first_line
 from kit.core.source import SourceLine, causes, source_of_error
-from kit.models import trees
+from kit.models.calling import trees
 
 _SPATIAL = re.compile(r"(?:conv(?:_transpose)?|(?:adaptive_)?(?:max|avg)_pool)([123])d")
 _ARITHMETIC = {"sub", "div", "truediv", "add", "mul"}

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from onnx import NodeProto
 
-from kit.core.memory import TooLarge, require_memory
-from kit.graph.footprint import bytes_of, run_on
+from kit.core.process.memory import TooLarge, require_memory
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.propagation import ShapeEngine
+from kit.graph.shapes.footprint import bytes_of, run_on
+from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.walk import depending_on_data, name_nodes, reads
 from kit.parity.layers.rows import is_float
 from kit.runtimes.onnx_runtime import OrtRunner

@@ -1,0 +1,1 @@
+"""Following a batch through a graph: `check` finds where it is held, and `fix` frees it."""

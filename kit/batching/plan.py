@@ -1,0 +1,204 @@
+"""Which axes are the batch, which batch the graph was made for, and where it holds that number."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice, product
+from typing import Any
+
+from kit.batching.moves import PROBE, Hold, Tracked
+from kit.batching.walk import Walk, best_walk
+from kit.graph.onnx_file import OnnxFile, Port
+from kit.graph.shapes.facts import Fact
+from kit.graph.shapes.operators import Operators
+from kit.graph.shapes.program import Program
+from kit.graph.shapes.propagation import Fault, Run, ShapeEngine
+
+Axes = dict[str, int]
+Shapes = Mapping[str, tuple[int | None, ...]]
+_BATCH_NAMES = (".*batch.*", "b|bs|bsz", "n")  # surest first
+_MAX_BATCHES = 8
+_MAX_LAYOUTS = 12
+
+
+@dataclass
+class BatchPlan:
+    axes: Axes  # by input. An input with no batch is left out
+    walk: Walk
+
+    @property
+    def batch(self) -> int:
+        """The one that the graph was made for."""
+        return self.walk.batch
+
+    @property
+    def holds(self) -> list[Hold]:
+        return self.walk.holds
+
+    def places_of(self, *kinds: str) -> list[str]:
+        return [trouble.name for trouble in self.walk.troubles if trouble.kind in kinds]
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.walk.troubles or self.walk.base_faults)
+
+
+def is_batch_name(dim: Any) -> bool:
+    return isinstance(dim, str) and bool(re.fullmatch("|".join(_BATCH_NAMES), dim, re.IGNORECASE))
+
+
+def free_batch_axes(inputs: list[Port]) -> Axes:
+    """The dynamic axes that are named most like a batch, or else those that lead."""
+    dims = [
+        (port.name, axis, dim)
+        for port in inputs
+        for axis, dim in enumerate(port.shape or ())
+        # In 1 x N x 3, N counts points.
+        if str(dim).lower() != "n" or not isinstance((port.shape or ())[0], int)
+    ]
+    for pattern in _BATCH_NAMES:
+        if named := [item for item in dims if re.fullmatch(pattern, str(item[2]), re.IGNORECASE)]:
+            return {name: axis for name, axis, _ in reversed(named)}
+    leading = [(name, dim) for name, axis, dim in dims if axis == 0 and not isinstance(dim, int)]
+    return {name: 0 for name, dim in leading if dim in (leading[0][1], None)}
+
+
+def layouts(inputs: list[Port], is_recurrent: bool = False) -> Iterator[Axes]:
+    """The ways in which the inputs may carry a batch, the most usual first."""
+    free = free_batch_axes(inputs)
+    shapes = {port.name: port.shape for port in inputs if port.shape}
+    if not shapes:
+        return
+    main = max(shapes, key=lambda name: len(shapes[name]) > 1)
+    names = [shapes[name][axis] for name, axis in free.items()]
+    # Beside an image of batch 1, a list of N boxes is no batch.
+    if main in free or any("batch" in str(name).lower() for name in names):
+        yield free
+        if any(map(is_batch_name, names)):
+            return
+    first = shapes[main]
+    length_first = len(first) > 1 and (is_recurrent or first[0] != 1 == first[1])
+    for place, size in enumerate(first[: 1 + length_first]):
+        if isinstance(size, int):
+            choices: list[list[int | None]] = [
+                [place]
+                if name == main
+                else [*(axis for axis, dim in enumerate(shape[:2]) if dim == size), None]
+                for name, shape in shapes.items()
+            ]
+            for picked in islice(product(*choices), _MAX_LAYOUTS):
+                yield {n: a for n, a in zip(shapes, picked, strict=True) if a is not None}
+
+
+def at_batch(shapes: Shapes, axes: Axes, batch: int) -> dict[str, tuple[int | None, ...]]:
+    return {
+        name: tuple(batch if axis == axes.get(name) else size for axis, size in enumerate(shape))
+        for name, shape in shapes.items()
+    }
+
+
+def facts_at(program: Program, shapes: Shapes) -> dict[str, Fact]:
+    declared = {name: program.declared[name] for name in program.inputs}
+    return {n: fact._replace(shape=shapes.get(n, fact.shape)) for n, fact in declared.items()}
+
+
+def declared_batch(file: OnnxFile, axes: Axes) -> int | None:
+    ports = [port for port in file.inputs if port.name in axes]
+    size = (ports[0].shape or ())[axes[ports[0].name]]
+    return size if isinstance(size, int) else None
+
+
+def gives_declared(file: OnnxFile, shapes: list[Any]) -> bool:
+    """Whether no output has a size other than the number that the file states for it."""
+    return not any(
+        isinstance(stated, int) and found is not None and stated != found
+        for port, shape in zip(file.outputs, shapes, strict=True)
+        for stated, found in zip(port.shape or (), shape or (), strict=False)
+    )
+
+
+def is_consistent(file: OnnxFile, run: Run) -> bool:
+    return not run.faults and gives_declared(file, [fact.shape for fact in run.outputs])
+
+
+class Planner:
+    def __init__(self, file: OnnxFile, engine: ShapeEngine, shapes: Shapes) -> None:
+        self.file, self.engine, self.shapes = file, engine, shapes
+        self.operators = Operators()
+
+    def plan(self, axes: Axes) -> BatchPlan:
+        declared = declared_batch(self.file, axes)
+        if declared and is_consistent(self.file, self.run(axes, declared)):
+            return self._plan_at(axes, declared)
+        plans = []
+        for batch in islice(dict.fromkeys(self._batches(axes, declared)), _MAX_BATCHES):
+            plan = self._plan_at(axes, batch)
+            if not declared and plan.is_clean and not plan.holds:
+                return plan
+            if batch in (1, declared) or not plan.holds or _shows_batch(plan):
+                plans.append(plan)
+        return min(plans, key=self._badness)
+
+    def run(self, axes: Axes, batch: int) -> Run:
+        return self.engine.run(facts_at(self.engine.program, at_batch(self.shapes, axes, batch)))
+
+    def _plan_at(self, axes: Axes, batch: int) -> BatchPlan:
+        program = self.engine.program
+        base, probe = (
+            facts_at(program, at_batch(self.shapes, axes, size)) for size in (batch, batch * PROBE)
+        )
+        inputs = [Tracked(base[n], probe[n], axes.get(n), 1, True, True) for n in program.inputs]
+        dims = [
+            (port.shape or ())[axes[port.name]] for port in self.file.inputs if port.name in axes
+        ]
+        names = {dim for dim in dims if isinstance(dim, str)}
+        return BatchPlan(axes, best_walk(self.operators, program, inputs, batch, names))
+
+    def _batches(self, axes: Axes, declared: int | None) -> Iterator[int]:
+        """Those that the graph may have been made for. At 2, no axis of size 1 is mistaken."""
+        yield from (declared, 1, 2) if declared else (2, 1)
+        leading = [port.shape[0] for port in self.file.outputs if port.shape]
+        yield from (size for size in leading if isinstance(size, int) and size > 0)
+        run = self.run(axes, 1)
+        for fault in (run.faults or self.run(axes, PROBE).faults)[:1]:
+            yield from _batches_behind(fault)
+        for inner in run.walk():
+            for step in inner.program.steps:
+                index = {"Reshape": 1, "Expand": 1, "Slice": 2, "Resize": 3}.get(step.op)
+                for name in step.inputs[index:][:1] if index else ():
+                    numbers = inner.facts.get(name, Fact()).value or ()
+                    yield from (n for n in numbers[:1] if type(n) is int and 0 < n <= 4096)
+
+    def _badness(self, plan: BatchPlan) -> tuple[Any, ...]:
+        walk, outputs = plan.walk, plan.walk.outputs
+        unknown = sum(value.base.shape is None for value in outputs)
+        return (
+            (bool(walk.base_faults), unknown),
+            len(plan.places_of("crash")),
+            len(plan.places_of("output", "spoilt")),
+            len(plan.places_of("mixing")),
+            not gives_declared(self.file, [(None, *value.shape[1:]) for value in outputs]),
+            sum(value.size != plan.batch for value in outputs),
+            not gives_declared(self.file, [value.base.shape for value in outputs]),
+            len(plan.holds),
+        )
+
+
+def _batches_behind(fault: Fault) -> Iterator[int]:
+    """The batches that would explain a fault, met at batch 1 or at a prime."""
+    first, *others = fault.inputs or [Fact()]
+    for other in others:
+        wanted = math.prod(other.numbers or ()) if fault.step.op == "Reshape" else 0
+        if first.elements and wanted > 0 and wanted % first.elements == 0:
+            yield wanted // first.elements
+    for fact in (*others[::-1], first):
+        numbers = (fact.value or fact.shape or ())[:2]
+        yield from (n for n in numbers if type(n) is int and n > 0)
+
+
+def _shows_batch(plan: BatchPlan) -> bool:
+    """Sizes can divide by chance. The batch itself has to appear where it is said to be held."""
+    return any(hold.output.size == plan.batch for hold in plan.holds) or (
+        plan.is_clean and all(value.size == plan.batch for value in plan.walk.outputs)
+    )

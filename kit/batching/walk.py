@@ -1,0 +1,280 @@
+"""Taking a batch through a graph, and going back on earlier choices that lead to trouble."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from kit.batching.moves import PROBE, Hold, Move, Tracked, Trouble, grown_axes
+from kit.batching.rules import Site, mixes, moves_at
+from kit.graph.shapes.facts import UNKNOWN, Fact
+from kit.graph.shapes.operators import Operators
+from kit.graph.shapes.program import FUNCTION_BODY, Program, Step
+from kit.graph.shapes.propagation import Change
+from kit.graph.walk import dims_of
+
+Scope = MutableMapping[str, Tracked]
+_REMEMBERED_CHOICES = 4
+_MAX_WALKS = 150
+
+
+class Walk:
+    """One pass. `picks` says which move to make at each kind of site, if not the first."""
+
+    def __init__(
+        self, operators: Operators, batch: int, names: set[str], picks: Mapping[Any, int]
+    ) -> None:
+        self.operators, self.batch, self.names, self.picks = operators, batch, names, picks
+        self.holds: list[Hold] = []
+        self.troubles: list[Trouble] = []
+        self.options: dict[Any, list[Move]] = {}
+        self.outputs: list[Tracked] = []
+        self.order = self.base_faults = 0
+
+    def through(self, program: Program, inputs: Sequence[Tracked]) -> "Walk":
+        self.outputs = self._enter(program, inputs, {}, ())
+        for declared, value in zip(program.graph.output, self.outputs, strict=True):
+            dims = dims_of(declared) or ()
+            stated = [axis for axis, dim in enumerate(dims) if dim in self.names]
+            known = len(dims) == len(value.shape) and all(value.shape) and value.from_numbers
+            if len(stated) == 1 and known and stated[0] != value.axis:
+                self._trouble((declared.name,), declared.name, "output", [value])
+            elif value.spoilt:
+                self._trouble((declared.name,), declared.name, "spoilt", [value])
+        return self
+
+    def _enter(
+        self, program: Program, inputs: Sequence[Tracked], outer: Scope, callers: tuple[Step, ...]
+    ) -> list[Tracked]:
+        own = {name: Tracked(fact, fact) for name, fact in program.constants.items()}
+        own.update(zip(program.inputs, inputs, strict=False))
+        scope = ChainMap(own, outer) if outer else own
+        for step in program.steps:
+            self.order += 1
+            values = tuple([scope.get(name, Tracked()) for name in step.inputs])
+            if step.constant:
+                outputs = [Tracked(step.constant, step.constant)]
+            elif step.bodies:
+                outputs = self._control(step, values, scope, (*callers, step))
+            else:
+                outputs = self._take(step, values, program, (*callers, step))
+            own.update(zip(step.outputs, outputs, strict=False))
+            own.pop("", None)
+        return [scope.get(name, Tracked()) for name in program.outputs]
+
+    def _infer(self, step: Step, facts: Sequence[Fact]) -> tuple[Fact, ...] | None:
+        outcome = self.operators.apply(step, tuple(facts))
+        padding = (UNKNOWN,) * max(len(step.outputs) - len(outcome.outputs), 1)
+        return None if outcome.fault else outcome.outputs + padding
+
+    def _take(
+        self, step: Step, values: tuple[Tracked, ...], program: Program, place: tuple[Step, ...]
+    ) -> list[Tracked]:
+        base = self._infer(step, [value.base for value in values])
+        probe = self._infer(step, [value.probe for value in values])
+        site = Site(
+            step, values, base[0] if base else None, probe[0] if probe else None, self.batch
+        )
+        move, key = Move(), None
+        if any(value.axis is not None for value in values):
+            moves = moves_at(site)
+            if len(moves) > 1:
+                # Layers that are built alike share a choice, so it is found only once.
+                key = (step.signature, *(value[:4] for value in values))
+                self.options[key] = moves
+            move = moves[min(self.picks.get(key, 0), len(moves) - 1)]
+        if move.reason:
+            base = self._moved(step, move, [value.base for value in values], self.batch)
+            probe = self._moved(step, move, [value.probe for value in values], self.batch * PROBE)
+        if base is None and not any(value.lifted for value in values):
+            self.base_faults += 1
+            return []
+        if base is None or probe is None:
+            self._trouble(place, step.name, "crash", values, key)
+            return [Tracked(fact, Fact(fact.dtype)) for fact in base or ()]
+        if base[0] == UNKNOWN and step.domain:
+            return self._as_declared(step, values, program)
+        outputs = [
+            _derived(step, *pair, values, move, key) for pair in zip(base, probe, strict=False)
+        ]
+        if move.reason:
+            in_function = any(FUNCTION_BODY in caller.bodies for caller in place)
+            self.holds.append(Hold(step, program, move, values, outputs[0], in_function))
+        first = outputs[0]
+        lost = first.axis is None and first.from_numbers and first.base.elements is not None
+        carried = any(value.axis is not None and value.from_numbers for value in values)
+        if carried and not move.spoils and (lost or (not move.reason and mixes(site))):
+            self._trouble(place, step.name, "mixing", values)
+        return outputs
+
+    def _moved(self, step: Step, move: Move, facts: list[Fact], batch: int) -> Any:
+        if move.passes_on:
+            return facts[:1]
+        arrays = {index: np.array(numbers, np.int64) for index, numbers in move.lists.items()}
+        acting = Change(step, move.attributes, arrays).changed_step()
+        facts += [UNKNOWN] * (len(acting.inputs) - len(facts))
+        for index, array in arrays.items():
+            facts[index] = Fact.of_array(array)
+        for index, sizes in move.sizes.items():
+            numbers = enumerate(facts[index].value or ())
+            value = tuple(sizes[at].at(batch) if at in sizes else old for at, old in numbers)
+            facts[index] = facts[index]._replace(value=value)
+        for index, axis, inner, _ in move.stretches:
+            shape = list(facts[index].shape or ())
+            if axis >= len(shape):
+                return None  # an earlier fault has left this shape unknown
+            shape[axis] = inner * batch
+            facts[index] = Fact(facts[index].dtype, tuple(shape))
+        if move.indexes:
+            facts[1] = Fact(facts[1].dtype, (batch, *(facts[1].shape or ())[1:]))
+        return self._infer(acting, facts)
+
+    def _as_declared(self, step: Step, values: Sequence[Tracked], program: Program) -> Any:
+        """An unknown operator is taken to leave a leading batch where the file shows it."""
+        outputs = []
+        for name in step.outputs:
+            fact = program.declared.get(name, UNKNOWN)
+            if values and values[0].axis == 0 and fact.shape and fact.shape[0] == values[0].size:
+                probe = fact._replace(shape=(fact.shape[0] * PROBE, *fact.shape[1:]))
+                outputs.append(values[0]._replace(base=fact, probe=probe))
+            else:
+                outputs.append(Tracked(Fact(fact.dtype), Fact(fact.dtype), from_inputs=True))
+        return outputs
+
+    def _control(
+        self, step: Step, values: tuple[Tracked, ...], scope: Scope, place: tuple[Step, ...]
+    ) -> list[Tracked]:
+        bodies = step.bodies
+        if FUNCTION_BODY in bodies:
+            return self._enter(bodies[FUNCTION_BODY], values, {}, place)
+        if step.op == "If" and values and set(bodies) == {"then_branch", "else_branch"}:
+            known = values[0].probe.numbers
+            names = ["then_branch" if known[0] else "else_branch"] if known else list(bodies)
+            if known != values[0].base.numbers:
+                return []  # the graph tells batch sizes apart by itself
+            results = [self._enter(bodies[name], [], scope, place) for name in names]
+            return list(map(_either, results[0], results[-1]))
+        if step.op == "Loop" and len(values) >= 2 and "body" in bodies:
+            counter, going = Fact(TensorProto.INT64, ()), Fact(TensorProto.BOOL, ())
+            state = [_without_numbers(value) for value in values[2:]]
+            first = [Tracked(counter, counter), Tracked(going, going)]
+            results = [self._enter(bodies["body"], first + state, scope, place)[1:]]
+            rounds = (values[0].probe.numbers or (None,))[0] if not step.inputs[1] else None
+        elif step.op == "Scan" and "body" in bodies and set(step.attributes) <= _PLAIN_SCAN:
+            carried = len(values) - step.attributes.get("num_scan_inputs", 0)
+            scanned = values[carried:]
+            if not scanned or any(value.axis == 0 or not value.shape for value in scanned):
+                return []
+            state = [_without_numbers(value) for value in values[:carried]]
+            slices = [_with_first_axis(value, ()) for value in scanned]
+            results = [self._enter(bodies["body"], state + slices, scope, place)]
+            rounds = values[-1].shape[0]
+        else:
+            return []
+        stacked = [_with_first_axis(value, (rounds,)) for value in results[0][len(state) :]]
+        return [*map(_either, results[0], state), *stacked]
+
+    def _trouble(
+        self, place: Any, name: str, kind: str, values: Sequence[Tracked], key: Any = None
+    ) -> None:
+        suspects = [value.choices for value in values if value.choices] + [(key,)] * bool(key)
+        self.troubles.append(Trouble(place, self.order, name, kind, tuple(suspects)))
+
+
+_PLAIN_SCAN = {"body", "num_scan_inputs"}
+
+
+def _derived(
+    step: Step, base: Fact, probe: Fact, values: Sequence[Tracked], move: Move, key: Any
+) -> Tracked:
+    grown = grown_axes(base, probe) or []
+    axis = grown[0] if len(grown) == 1 else None
+    measures = step.op in ("Shape", "Size")
+    sources = [value for value in values if value.axis is not None or value.spoilt]
+    inner = move.inner
+    if axis is not None and inner is None and step.op != "Reshape":
+        size: Any = (base.shape or ())[axis]
+        alike = (value.inner for value in sources if value.size == size)
+        inner = next(alike, 1 if step.op != "Concat" else None)
+    earlier = dict.fromkeys(choice for value in sources for choice in value.choices)
+    choices = (*[key] * bool(key), *earlier)[:_REMEMBERED_CHOICES]
+    # Once a reshape gives the batch an axis of its own again, the merging was on purpose.
+    restored = step.op == "Reshape" and axis is not None and move.firm
+    return Tracked(
+        base,
+        probe,
+        axis,
+        inner,
+        not measures and any(value.from_numbers for value in values),
+        any(value.from_inputs for value in values),
+        not measures and (any(v.lifted for v in values) if move.lifted is None else move.lifted),
+        move.spoils
+        or (
+            not (measures or restored)
+            and any(value.spoilt for value in values)
+            and all(value.spoilt for value in sources)
+        ),
+        () if measures else choices,
+    )
+
+
+def _either(one: Tracked, other: Tracked) -> Tracked:
+    base, probe = one.base.union(other.base), one.probe.union(other.probe)
+    worse = other if other.spoilt else one
+    axis = one.axis if grown_axes(base, probe) == [one.axis] else None
+    return worse._replace(base=base, probe=probe, axis=axis, from_inputs=True)
+
+
+def _without_numbers(value: Tracked) -> Tracked:
+    base, probe = (fact._replace(value=None) for fact in value[:2])
+    return value._replace(base=base, probe=probe, from_inputs=True)
+
+
+def _with_first_axis(value: Tracked, added: tuple[int | None, ...]) -> Tracked:
+    """The value with one more leading axis, or with none to add, one less."""
+    if value.base.shape is None or value.probe.shape is None:
+        return Tracked(from_inputs=True)
+    base, probe = (Fact(f.dtype, added + (f.shape or ())[not added :]) for f in value[:2])
+    axis = None if value.axis is None else value.axis + (1 if added else -1)
+    return value._replace(base=base, probe=probe, axis=axis)
+
+
+def best_walk(
+    operators: Operators, program: Program, inputs: Sequence[Tracked], batch: int, names: set[str]
+) -> Walk:
+    """The walk with the fewest changes that gets past every trouble that can be got past."""
+
+    def walked(picks: Mapping[Any, int]) -> Walk:
+        return Walk(operators, batch, names, picks).through(program, inputs)
+
+    walk, accepted, budget = walked({}), set[Any](), _MAX_WALKS
+    while trouble := next((t for t in walk.troubles if t.place not in accepted), None):
+        for picks in _other_picks(walk, trouble):
+            if (budget := budget - 1) < 0:
+                return walk
+            trial = walked(picks)
+            left = [t for t in trial.troubles if t.place not in accepted]
+            gone = all(t.place != trouble.place and t.order >= trouble.order for t in left)
+            if gone and trial.base_faults <= walk.base_faults:
+                walk = trial
+                break
+        else:
+            accepted.update(t.place for t in walk.troubles if t[3:] == trouble[3:])
+    return walk
+
+
+def _other_picks(walk: Walk, trouble: Trouble) -> Iterator[dict[Any, int]]:
+    def later(key: Any) -> range:
+        pick, moves = walk.picks.get(key, 0), walk.options[key]
+        settled = moves[0].firm and trouble.kind in ("mixing", "spoilt")
+        return range(0) if settled else range(pick + 1, len(moves))
+
+    chains = [[key for key in chain if later(key)] for chain in trouble.suspects]
+    spoilers = [key for chain in chains for key in chain if walk.options[key][0].spoils]
+    for group in (spoilers, [chain[0] for chain in chains if chain]):
+        if len(set(group)) > 1:
+            yield {**walk.picks, **{key: later(key)[0] for key in group}}
+    for key in dict.fromkeys((*spoilers, *(key for chain in chains for key in chain))):
+        yield from ({**walk.picks, key: pick} for pick in later(key))

@@ -1,0 +1,223 @@
+"""Blame by counterfactual: which single small change makes a fault go away?"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from onnx import TensorProto
+
+from kit.diagnosis.causes.candidates import (
+    Candidate,
+    clashing_sizes,
+    missing_nodes,
+    shape_candidates,
+    type_candidates,
+)
+from kit.diagnosis.causes.evidence import Evidence
+from kit.diagnosis.causes.input_changes import InputChange, input_changes, type_changes
+from kit.diagnosis.causes.number_lists import Pairs
+from kit.diagnosis.causes.usual import Habits
+from kit.diagnosis.subject import Subject
+from kit.graph.shapes.facts import Fact
+from kit.graph.shapes.program import Step
+from kit.graph.shapes.propagation import Change, Fault, Run
+from kit.graph.walk import dtype_name
+
+_MAX_SUSPECTS = 300
+_FAULT_PENALTY = 4.0
+_BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Where", "Max", "Min", "Sum", "Mean", "Expand")
+
+
+@dataclass
+class Verdict:
+    """A what-if that clears the fault. The lower its cost, the likelier it was meant."""
+
+    what_if: Candidate | InputChange
+    effort: float
+    cost: float
+    run: Run
+    alike: list[Candidate] = field(default_factory=list)  # same node and shapes, other numbers
+
+    @property
+    def cause(self) -> Step | str:
+        what_if = self.what_if
+        return what_if.name if isinstance(what_if, InputChange) else what_if.change.step
+
+
+class Inquiry:
+    """About one fault. With no fault, about stated shapes that go wrong at `symptom`."""
+
+    def __init__(
+        self, subject: Subject, symptom: Step, fault: Fault | None, pairs: Pairs = ()
+    ) -> None:
+        self.subject, self.symptom, self.fault = subject, symptom, fault
+        self.flow, self.evidence = subject.flow, Evidence(subject)
+        self.habits = Habits(self.flow)
+        self.pairs = clashing_sizes(fault) if fault else pairs
+        self.upstream = self.flow.upstream(symptom)
+        self._old_faults = {old.step for old in subject.run.faults}
+        self._best = float("inf")
+
+    def verdicts(self) -> list[Verdict]:
+        """Best first."""
+        found = [*self._on_nodes(), *self._on_inputs()]
+        return sorted(found, key=lambda verdict: verdict.cost)
+
+    def _on_nodes(self) -> Iterator[Verdict]:
+        steps = [
+            s for s in self.upstream if isinstance(s, Step) and not s.bodies and not s.constant
+        ]
+        if not (self.fault and self.fault.kind == "type"):
+            steps = [step for step in steps if step in self.flow.live or step is self.symptom]
+        first_stale = [step for step in self.evidence.stale_steps if step in self.upstream][:1]
+        trials, suspects = [], 0
+        for distance, step in enumerate(dict.fromkeys((*first_stale, *steps))):
+            try:
+                groups = self._by_outcome(step) if not step.bodies else []
+            except (ArithmeticError, LookupError, ValueError):
+                groups = []  # lists of the wrong length, or absurd numbers: no small slip
+            trials += [(group[0][0] + 1e-4 * distance, group) for group in groups]
+            if (suspects := suspects + bool(groups)) >= _MAX_SUSPECTS:
+                break
+        for effort, group in sorted(trials, key=lambda trial: trial[0]):
+            if effort > self._best + 1.5:  # too unlikely even for a runner-up
+                break
+            best = group[0][1]
+            if run := self._try(self._everywhere(best.change), {}):
+                alike = [other for cost, other in group[1:] if cost < effort + 1.2]
+                yield self._verdict(best, effort, run, alike)
+
+    def _by_outcome(self, step: Step) -> list[list[tuple[float, Candidate]]]:
+        """A step's candidates with their efforts, grouped by what the step then gives."""
+        facts, now = self.flow.inputs(step), self.flow.outputs(step)
+        groups: dict[tuple[Fact, ...], dict[str, tuple[float, Candidate]]] = defaultdict(dict)
+        known = step in self.flow.live
+        before = self.habits.oddness(step, step.attributes, facts) if known else 0
+        for candidate in self._candidates(step):
+            change = candidate.change
+            outcome = self.subject.engine.outcome(change, facts)
+            if outcome.fault or outcome.outputs in ((), now):
+                continue
+            effort = candidate.effort
+            if known and step.op != "Cast":
+                attributes = {
+                    k: v
+                    for k, v in {**step.attributes, **change.attributes}.items()
+                    if v is not None
+                }
+                effort += (
+                    self.habits.oddness(step, attributes, change.changed_facts(facts)) - before
+                )
+            group = groups[outcome.outputs]
+            if effort < group.get(candidate.description, (float("inf"),))[0]:
+                group[candidate.description] = effort, candidate
+        return [sorted(group.values(), key=lambda pair: pair[0]) for group in groups.values()]
+
+    def _candidates(self, step: Step) -> Iterable[Candidate]:
+        if step in self.subject.run.not_checked and not self.flow.outputs(step)[0].shape:
+            return ()
+        if self.fault and self.fault.kind == "type":
+            return (
+                type_candidates(step, self.flow, self.fault, self._usual_float)
+                if step is self.symptom or step.op == "Cast"
+                else ()
+            )
+        extra = missing_nodes(step, self.flow) if self.fault and step is self.symptom else ()
+        return (*shape_candidates(step, self.flow, self.habits, self.pairs), *extra)
+
+    @property
+    def _usual_float(self) -> int:
+        dtypes = Counter(fact.dtype for fact in self.subject.run.facts.values())
+        floats = (dtype for dtype, _ in dtypes.most_common() if "float" in dtype_name(dtype))
+        return next(floats, TensorProto.FLOAT)
+
+    def _on_inputs(self) -> Iterator[Verdict]:
+        for name in (origin for origin in self.upstream if isinstance(origin, str)):
+            if self.fault and self.fault.kind == "type":
+                changes = type_changes(
+                    self.subject, name, [f.dtype for f in self.fault.inputs] + [self._usual_float]
+                )
+            elif self._best > 0.5:
+                changes = input_changes(self.subject, name, self.pairs, self._passes)
+            else:
+                continue
+            for change in changes:
+                if run := self._try([], change.facts):
+                    yield self._verdict(change, change.effort, run, [])
+
+    def _passes(self, inputs: dict[str, Fact]) -> bool:
+        """With sizes, a fault that moves further down is the same fault."""
+        fatal = self._is_fatal
+        run = self._try(
+            [],
+            inputs,
+            lambda fault: (
+                fatal(fault) or (fault.step not in self._old_faults and fault.kind == "shape")
+            ),
+        )
+        return run is not None and not self._only_by_broadcast(run)
+
+    def _everywhere(self, change: Change) -> list[Change]:
+        return [replace(change, step=step) for step in self.flow.namesakes[change.step.name]]
+
+    def _is_fatal(self, fault: Fault) -> bool:
+        order = self.flow.order
+        new_and_early = (
+            order.get(fault.step, 0) < order[self.symptom] and fault.step not in self._old_faults
+        )
+        return fault.step is self.symptom or new_and_early or not self.fault
+
+    def _try(
+        self,
+        changes: list[Change],
+        inputs: dict[str, Fact],
+        fatal: Callable[[Fault], bool] | None = None,
+    ) -> Run | None:
+        fatal = fatal or self._is_fatal
+        run = self.subject.engine.rerun(self.subject.run, changes, inputs, give_up=fatal)
+        return None if any(map(fatal, run.faults)) else run
+
+    def _verdict(
+        self, what_if: Candidate | InputChange, effort: float, run: Run, alike: list[Candidate]
+    ) -> Verdict:
+        cost = effort + 2.5 * self._only_by_broadcast(run)
+        penalty = self.evidence.penalty(run)
+        if isinstance(what_if, InputChange) and self._outputs_follow(what_if, run):
+            penalty = max(penalty - 2.4, 0)
+        if run.faults:
+            # Another fault may lie ahead. The later it comes, the likelier it is its own.
+            first = self.flow.order.get(run.faults[0].step, 0) / len(self.flow.order)
+            penalty += _FAULT_PENALTY + 2 * (1 - 1 / len(run.faults)) + 2 * (1 - first)
+        self._best = min(self._best, cost + penalty)
+        return Verdict(what_if, effort, cost + penalty, run, alike)
+
+    def _outputs_follow(self, change: InputChange, run: Run) -> bool:
+        """Whether the outputs state the input's own size, so that they were edited with it."""
+        before = (self.subject.inputs[change.name].shape or ())[2:]
+        after = (change.facts[change.name].shape or ())[2:]
+        return (
+            change.code == "input-size"
+            and before != after
+            and any(
+                (self.evidence.stated[name].shape or ())[2:] == before
+                and (got.shape or ())[2:] == after
+                for name, got in zip(self.evidence.outputs, run.outputs, strict=True)
+            )
+        )
+
+    def _only_by_broadcast(self, run: Run) -> bool:
+        """Sizes that clashed can also be parted by shrinking one of them to 1."""
+        if not self.fault or self.symptom.op not in _BROADCASTING:
+            return False
+        home = next(
+            (r for r in run.walk() if r.program is self.flow.home[self.symptom].program), run
+        )
+        after = [home.facts.get(name, Fact()).shape or () for name in self.symptom.inputs]
+        before = [fact.shape or () for fact in self.fault.inputs]
+        if list(map(len, after)) != list(map(len, before)):
+            return False
+        for axis in range(-1, -1 - max(map(len, before)), -1):
+            old, new = ({s[axis] for s in shapes if len(s) >= -axis} for shapes in (before, after))
+            if 1 not in old and len(old) > 1 and 1 in new and len(new) > 1:
+                return True
+        return False

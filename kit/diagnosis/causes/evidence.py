@@ -1,0 +1,114 @@
+"""What a file says about its own shapes, held against what the graph computes."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError, infer_shapes
+
+from kit.diagnosis.subject import Subject
+from kit.graph.shapes.facts import UNKNOWN, Fact
+from kit.graph.shapes.program import Program
+from kit.graph.shapes.propagation import Run
+from kit.graph.walk import dims_of
+
+
+class Stale(NamedTuple):
+    name: str
+    stated: Fact
+    found: Fact
+    run: Run
+
+    @property
+    def is_output(self) -> bool:
+        return self.name in self.run.program.outputs
+
+    @property
+    def in_type(self) -> bool:
+        return (
+            bool(self.stated.dtype and self.found.dtype) and self.stated.dtype != self.found.dtype
+        )
+
+
+def contradicts(stated: Fact, found: Fact) -> bool:
+    if stated.dtype and found.dtype and stated.dtype != found.dtype:
+        return True
+    if stated.shape is None or found.shape is None or stated.shape == found.shape:
+        return False
+    sizes = zip(stated.shape, found.shape, strict=False)
+    return len(stated.shape) != len(found.shape) or any(
+        a is not None and b is not None and a >= 0 and a != b for a, b in sizes
+    )
+
+
+def stale_values(run: Run) -> Iterator[Stale]:
+    """In running order, the main graph first."""
+    for inner in run.walk():
+        declared = inner.program.declared
+        for name in inner.program.producers:
+            if name in declared and contradicts(declared[name], inner.facts.get(name, UNKNOWN)):
+                yield Stale(name, declared[name], inner.facts[name], inner)
+
+
+def with_named_sizes(program: Program, sizes: Mapping[str, int]) -> dict[str, Fact]:
+    """The main graph's stated values, where a size named after an input's axis has its number."""
+    stated = {}
+    for value in (*program.graph.value_info, *program.graph.output):
+        fact, dims = program.declared[value.name], dims_of(value)
+        if dims is not None:
+            fact = fact._replace(
+                shape=tuple(sizes.get(d) if isinstance(d, str) else d for d in dims)
+            )
+        stated[value.name] = fact
+    return stated
+
+
+class Evidence:
+    """Scores a what-if by the stated shapes that it would contradict."""
+
+    def __init__(self, subject: Subject) -> None:
+        run = subject.run
+        self.stated = with_named_sizes(run.program, subject.sizes)
+        self.outputs = run.program.outputs
+        stale = list(stale_values(run))
+        self.stale_steps = [value.run.program.producers[value.name] for value in stale]
+        inside = [name for name in self.stated if name not in self.outputs]
+        # Shapes that agree with a broken graph may have been stored after it broke.
+        unreached = [name for name in inside if not run.facts.get(name, UNKNOWN).has_type]
+        predate = any(not value.is_output for value in stale)
+        if unreached and not predate:
+            echoes = _inferred_regardless(subject)
+            unreached = [name for name in unreached if name not in echoes]
+        self.strong = inside if predate else unreached
+        self.weak = inside if any(self.stated[name].shape for name in unreached) else []
+        self.inner = {value.run.program for value in stale} - {run.program}
+
+    def against(self, run: Run) -> tuple[int, int]:
+        """How many outputs, and how many other values, the run contradicts."""
+        inner = (
+            sum(value.run.program in self.inner for value in stale_values(run)) if self.inner else 0
+        )
+        return self._count(run, self.outputs), self._count(run, self.strong) + inner
+
+    def penalty(self, run: Run) -> float:
+        outputs, values = self.against(run)
+        weak = not values and self._count(run, self.weak)
+        return _levelling(outputs, 3) + _levelling(values, 3) + 1.5 * bool(weak)
+
+    def _count(self, run: Run, names: list[str]) -> int:
+        return sum(contradicts(self.stated[name], run.facts.get(name, UNKNOWN)) for name in names)
+
+
+def _inferred_regardless(subject: Subject) -> set[str]:
+    """Stored values that onnx's inference, which passes many faults, gives for the broken graph."""
+    model, declared = subject.file.copy().model, subject.run.program.declared
+    model.graph.ClearField("value_info")
+    try:
+        inferred = infer_shapes(model).graph.value_info
+    except (InferenceError, ValidationError):
+        return set()
+    return {v.name for v in inferred if Fact.of_type(v.type) == declared.get(v.name)}
+
+
+def _levelling(count: int, first: float) -> float:
+    return first + 2 * (1 - 1 / count) if count else 0

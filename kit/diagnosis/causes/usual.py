@@ -1,0 +1,195 @@
+"""How odd a node's settings are: in networks at large, and among its siblings in this one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kit.graph.shapes.facts import Fact
+from kit.graph.shapes.flow import Flow
+from kit.graph.shapes.program import Step
+
+POOLS = ("MaxPool", "AveragePool", "LpPool")
+CONVS = ("Conv", "ConvTranspose", "ConvInteger")
+# The inputs whose numbers decide a shape.
+SIZING_INPUTS = {
+    op: indices
+    for ops, indices in (
+        ("Reshape Expand Tile Split Squeeze Unsqueeze Upsample Pad TopK", (1,)),
+        ("ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd ReduceL2", (1,)),
+        ("Resize", (1, 2, 3)),
+        ("Slice", (1, 2, 3, 4)),
+    )
+    for op in ops.split()
+}
+_SIZING_ATTRIBUTES = {"axis", "axes", "perm", "keepdims", "transA", "transB", "blocksize"}
+_SIZING_ATTRIBUTES |= {"scales", "split", "pads", "starts", "ends", "shape", "to"}
+Settings = tuple[tuple[str | int, Any], ...]  # by attribute name, or by input position
+
+
+class Window(NamedTuple):
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: tuple[int, ...]
+    auto_pad: str
+    ceil_mode: int
+    output_padding: tuple[int, ...]
+
+    @classmethod
+    def of(cls, attributes: Mapping[str, Any], facts: Sequence[Fact]) -> "Window":
+        weight = facts[1].shape or () if len(facts) > 1 else ()
+        kernel = tuple(attributes.get("kernel_shape") or (size or 1 for size in weight[2:]))
+        ones, zeros = (1,) * len(kernel), (0,) * len(kernel)
+        auto_pad = attributes.get("auto_pad") or ""
+        auto_pad = auto_pad.decode(errors="replace") if isinstance(auto_pad, bytes) else auto_pad
+        return cls(
+            kernel,
+            tuple(attributes.get("strides") or ones),
+            tuple(attributes.get("dilations") or ones),
+            tuple(attributes.get("pads") or zeros * 2),
+            auto_pad if auto_pad.startswith("SAME") else "",
+            attributes.get("ceil_mode") or 0,
+            tuple(attributes.get("output_padding") or zeros),
+        )
+
+    @property
+    def reach(self) -> list[int]:
+        """For each axis, the padding that keeps the size at stride 1."""
+        return [(k - 1) * d for k, d in zip(self.kernel, self.dilations, strict=False)]
+
+    @property
+    def same_pads(self) -> tuple[int, ...]:
+        return (*(r // 2 for r in self.reach), *(r - r // 2 for r in self.reach))
+
+    def __str__(self) -> str:
+        def short(sizes: tuple[int, ...]) -> str:
+            return str(sizes[0]) if len(set(sizes)) == 1 else str(list(sizes))
+
+        padding = f"pads {list(self.pads)}" if any(self.pads) else "no padding"
+        parts = [f"kernel {short(self.kernel)}", f"stride {short(self.strides)}"]
+        parts += [f"dilation {short(self.dilations)}"] if set(self.dilations) != {1} else []
+        parts.append(self.auto_pad or padding)
+        parts += [f"output_padding {short(self.output_padding)}"] * any(self.output_padding)
+        return ", ".join(parts + ["ceil_mode"] * bool(self.ceil_mode))
+
+
+def settings_of(op: str, attributes: Mapping[str, Any], facts: Sequence[Fact]) -> Settings:
+    if op in POOLS or op in CONVS:
+        return tuple(Window.of(attributes, facts)._asdict().items())
+    settings: list[tuple[str | int, Any]] = [
+        (name, tuple(value) if isinstance(value, list) else value)
+        for name, value in sorted(attributes.items())
+        if name in _SIZING_ATTRIBUTES and isinstance(value, int | list)
+    ]
+    indices = (index for index in SIZING_INPUTS.get(op, ()) if index < len(facts))
+    return (
+        *settings,
+        *((index, facts[index].numbers) for index in indices if facts[index].numbers),
+    )
+
+
+class Habits:
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self._settings: dict[Step, Settings] = {}
+        self._families: dict[Any, Counter[Settings]] = defaultdict(Counter)
+        for step in flow.home:
+            if step in flow.live and not step.bodies:
+                settings = settings_of(step.op, step.attributes, flow.inputs(step))
+                self._settings[step] = settings
+                for family in self._kin(step) if settings else ():
+                    self._families[family][settings] += 1
+
+    def _kin(self, step: Step) -> tuple[Any, Any]:
+        """Keys for the nodes of its kind, and for those that also play the same part."""
+        flow = self.flow
+        weight = flow.inputs(step)[1].shape if step.op in CONVS and step.inputs[1:] else None
+        kernel = dict(self._settings.get(step, ())).get("kernel")
+        kind = step.op, kernel, step.attributes.get("group", 1) != 1
+        growth = weight[0] / weight[1] if weight and weight[1:] and weight[0] and weight[1] else 0
+        after = flow.consumers.get(step, [])[:1]
+        after += [later for near in after for later in flow.consumers.get(near, [])[:1]]
+        before = [s for s in flow.sources(step) if isinstance(s, Step) and s in flow.live][:1]
+        forks = [len(flow.consumers[source]) > 1 for source in before]
+        return kind, (kind, 0 if kind[2] else growth, *(s.op for s in (*before, *after)), *forks)
+
+    def siblings(self, step: Step) -> list[Settings]:
+        """The commonest settings among nodes like it, the most alike first."""
+        families = (self._families[family] for family in reversed(self._kin(step)))
+        return list(dict.fromkeys(s for family in families for s, _ in family.most_common(5)))
+
+    def oddness(self, step: Step, attributes: Mapping[str, Any], facts: Sequence[Fact]) -> float:
+        settings = settings_of(step.op, attributes, facts)
+        oddness = _oddness_anywhere(step.op, attributes, facts)
+        for weight, family in zip((0.4, 0.8), self._kin(step), strict=True):
+            counts = self._families[family]
+            others = counts.total() - 1
+            if others > 0:
+                alike = counts[settings] - (settings == self._settings[step])
+                oddness += weight * ((not alike) + 1 - alike / others) * others / (others + 1)
+        return oddness
+
+
+def _oddness_anywhere(op: str, attributes: Mapping[str, Any], facts: Sequence[Fact]) -> float:
+    if op in POOLS or op in CONVS:
+        return _window_oddness(op, Window.of(attributes, facts))
+    settings = dict(settings_of(op, attributes, facts))
+    if op in ("Resize", "Upsample"):
+        numbers = list(settings.values())[-1] if settings else ()
+        if not isinstance(numbers, tuple) or not numbers:
+            return 0
+        scales = isinstance(numbers[0], float)
+        leading = (1, 1) if scales else (facts[0].shape or ())[:2]
+        channels_last = scales and numbers[0] == numbers[-1] == 1
+        inner = numbers[1:-1] if channels_last and numbers[:2] != leading else numbers[2:]
+        odd = (numbers[:2] != leading) * (1.0 if channels_last else 2.0) + (len(set(inner)) > 1)
+        return (
+            odd
+            + (0.6 if scales and not set(inner) <= {2} else 0)
+            + (0.6 if set(inner) == {1} else 0)
+        )
+    if op == "Transpose":
+        perm = settings.get("perm", ())
+        return 1.5 * (perm == tuple(sorted(perm))) + 0.4 * (len(perm) > 2 and perm[0] != 0)
+    if op in ("Concat", "Split", "Flatten"):
+        return 0 if attributes.get("axis", 1 if op == "Flatten" else 0) in (1, -1) else 0.5
+    if op == "Pad":
+        pads = settings.get(1) or settings.get("pads", ())
+        half = len(pads) // 2
+        on_batch = half > 2 and any(pads[:1] + pads[half : half + 1])
+        uneven = half == 4 and (pads[2], pads[6]) != (pads[3], pads[7])
+        return 1.5 * on_batch + 0.8 * uneven + 1.5 * (max(pads, default=0) > 3)
+    return 1.0 if attributes.get("transA") else 0
+
+
+def _window_oddness(op: str, window: Window) -> float:
+    if not window.kernel:
+        return 0
+    kernel, stride = window.kernel[0], window.strides[0]
+    square = len(set(window.kernel)) == 1
+    odd = 0.3 * window.ceil_mode + 0.6 * (set(window.dilations) != {1})
+    odd += 1.5 * sum(square and len(set(s)) > 1 for s in (window.strides, window.dilations))
+    odd += 1.0 * (stride > 2 and stride != kernel) + 0.3 * (stride > kernel)
+    if op in POOLS:
+        odd += 0.3 * (stride != kernel) + 1.0 * (stride > kernel) + 1.0 * (kernel == 1)
+        odd += 1.0 * (set(window.dilations) != {1})
+    if window.auto_pad:
+        return odd + 0.7
+    if op == "ConvTranspose":
+        rank = len(window.kernel)
+        spill = sum(window.pads[::rank]) - window.output_padding[0]
+        uneven = len(set(window.pads)) > 1 or len(set(window.output_padding)) > 1
+        return odd + 1.2 * (window.reach[0] + 1 - spill != stride) + uneven + 0.6 * (stride == 1)
+    if not any(window.pads):
+        if window.kernel == window.strides or not any(window.reach):
+            return odd
+        return odd + (1.0 if op in CONVS else 1.5 if stride == 1 else 0.4)
+    if window.pads == window.same_pads:
+        return odd + (0.8 if window.kernel == window.strides else 0)
+    rank = len(window.kernel)
+    if len(set(window.pads[:rank])) == len(set(window.pads[rank:])) == 1:
+        before, after = window.pads[0], window.pads[-1]
+        if before + after in (window.reach[0], window.reach[0] + 1 - stride):
+            return odd + (0.1 if before == after else 0.5 if before < after else 0.8)
+        return odd + (1.8 if before == after else 2.1)
+    return odd + 2.4

@@ -1,0 +1,1 @@
+"""The rules that find faults, one subject to a file."""

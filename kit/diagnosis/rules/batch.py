@@ -1,0 +1,135 @@
+"""A batch size that is fixed inside a graph whose inputs say otherwise."""
+
+from collections.abc import Mapping
+
+from kit.batching.moves import Hold
+from kit.batching.plan import (
+    BatchPlan,
+    Planner,
+    declared_batch,
+    free_batch_axes,
+    is_batch_name,
+    is_consistent,
+    layouts,
+)
+from kit.core.findings import Finding
+from kit.core.specs import shape_text
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.provenance import module_of, source_of
+from kit.graph.shapes.program import Program, Step
+from kit.graph.shapes.propagation import Run, ShapeEngine
+from kit.render.blocks import count, listed
+
+CODE = "batch-fixed-inside"
+_REPEATERS = ("Expand", "Tile", "ConstantOfShape")
+
+
+def batch_findings(
+    file: OnnxFile, engine: ShapeEngine, input_shapes: Mapping[str, tuple[int, ...]]
+) -> list[Finding]:
+    """At most one error, however many nodes hold the batch: they have one cause and one cure."""
+    axes = next(layouts(file.inputs), None)
+    if not axes or any(len(input_shapes.get(name, ())) <= axis for name, axis in axes.items()):
+        return []
+    planner, declared = Planner(file, engine, input_shapes), declared_batch(file, axes)
+    name = next(iter(axes))
+    asked = input_shapes[name][axes[name]]
+    if declared and (asked != declared or is_consistent(file, planner.run(axes, asked))):
+        return []
+    plan = planner.plan(axes)
+    holds = [hold for hold in plan.holds if not hold.move.follows]
+    if not holds or plan.batch == declared or (declared and plan.places_of("crash")):
+        return []
+    # A run may also get through by luck, as when a -1 happens to divide.
+    batch = asked if declared or asked != plan.batch else plan.batch + 1
+    run = planner.run(axes, batch)
+    if not (run.faults or declared or _is_surely_batch(file)):
+        return []
+    return [_finding(file, plan, holds, run, batch, declared)]
+
+
+def _is_surely_batch(file: OnnxFile) -> bool:
+    """A leading axis may be a length, which a graph is free to merge or cut."""
+    axes = free_batch_axes(file.inputs)
+    dims = {(port.shape or ())[axes[port.name]] for port in file.inputs if port.name in axes}
+    leading = {port.shape[0] for port in file.outputs if port.shape}
+    return any(map(is_batch_name, dims)) or not dims.isdisjoint(leading)
+
+
+def _finding(
+    file: OnnxFile, plan: BatchPlan, holds: list[Hold], run: Run, batch: int, declared: int | None
+) -> Finding:
+    first = holds[0]
+    cause = _origin(first)
+    reason = f'{first.step.node.op_type} "{first.step.name}" {first.move.reason}'
+    if cause is not first.step:
+        reason = f'{cause.node.op_type} "{cause.name}" holds the batch {plan.batch}, so {reason}'
+    if others := list(dict.fromkeys(f'"{hold.step.name}"' for hold in holds[1:])):
+        named = listed(others) if len(others) < 4 else f"{', '.join(others[:3])} and others"
+        reason += f"\nthe batch is also fixed in {count(len(others), 'later node')}: {named}"
+    if run.faults:
+        fault = run.faults[0]
+        node = fault.step
+        message = f'at {node.node.op_type} "{node.name}": at batch {batch}, {fault.message}'
+    else:
+        node, message = first.step, _silent_symptom(file, plan, first, run, batch)
+    wanted = declared or '"dynamic"'
+    return Finding(
+        CODE,
+        "error",
+        node.name,
+        cause.name,
+        message,
+        reason,
+        f"the graph was made for batch {plan.batch}. Rewrite it:  "
+        f"kit.fix({file.in_code}, batch={wanted})",
+        source_of(cause.node),
+        module_of(cause.node),
+        _path(first.program, cause, node),
+    )
+
+
+def _silent_symptom(file: OnnxFile, plan: BatchPlan, first: Hold, run: Run, batch: int) -> str:
+    start = f'at {first.step.node.op_type} "{first.step.name}": batch {batch} runs with no error'
+    harm = "merged" if first.step.op in ("Reshape", "Flatten") else "dropped"
+    for port, got, right in zip(file.outputs, run.outputs, plan.walk.outputs, strict=True):
+        if right.axis is None:
+            continue
+        shape = list(right.shape)
+        shape[right.axis] = right.size // plan.batch * batch
+        if got.shape != tuple(shape):
+            return (
+                f'{start}, and samples are {harm}: "{port.name}" is {shape_text(got.shape)}, '
+                f"not {shape_text(shape)}"
+            )
+    return f"{start}, and samples are {harm} on the way"
+
+
+def _origin(hold: Hold) -> Step:
+    """The node that repeats a constant for the batch, if the one that takes it isn't to blame."""
+    for stretch in hold.move.stretches[:1]:
+        name = hold.step.inputs[stretch.position]
+        while (step := hold.program.producers.get(name)) and step.inputs:
+            if step.op in _REPEATERS:
+                return step
+            if step.op not in ("Identity", "Cast", "Slice", "Split", "Transpose"):
+                break
+            name = step.inputs[0]
+    return hold.step
+
+
+def _path(program: Program, cause: Step, symptom: Step) -> list[str]:
+    """The nodes from the cause to the symptom, where both are in one graph."""
+    came_from: dict[str, Step] = {}
+    before: dict[Step, Step | None] = {}
+    for step in program.steps:
+        source = next((came_from[name] for name in step.reads if name in came_from), None)
+        if step is cause or source:
+            before[step] = source
+            came_from.update(dict.fromkeys(step.outputs, step))
+    if symptom not in before:
+        return list(dict.fromkeys((cause.name, symptom.name)))
+    path = [symptom]
+    while earlier := before[path[-1]]:
+        path.append(earlier)
+    return [step.name for step in reversed(path)]

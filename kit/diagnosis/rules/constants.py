@@ -1,0 +1,149 @@
+"""Faults in the stored numbers: data that is missing or short, NaN and Inf, and training mode."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper
+from onnx.external_data_helper import uses_external_data
+
+from kit.core.errors import KitError
+from kit.core.findings import Finding, Repair
+from kit.diagnosis.report import NotChecked
+from kit.diagnosis.subject import Subject, finding_at, offer
+from kit.graph.editing import edits
+from kit.graph.onnx_file import OnnxFile, expected_bytes
+from kit.graph.shapes.facts import UNKNOWN
+from kit.graph.walk import all_graphs, all_nodes, dtype_name, reads
+from kit.render.blocks import count
+
+SCAN_LIMIT = 2**20
+_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "RNN", "PRelu"}
+_LAYERS |= {f"{kind}Normalization" for kind in ("Batch", "Instance", "Layer", "Group", "RMS")}
+# These compare or select, where NaN and Inf are ordinary markers.
+_SELECTING = {"Where", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "IsNaN"}
+_SELECTING |= {"IsInf", "Clip", "Min", "Max", "Pad", "Shape"}
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Pow", "Sum"}
+
+
+def _stored(file: OnnxFile) -> Iterator[tuple[str, TensorProto]]:
+    for graph in all_graphs(file.model):
+        yield from ((tensor.name, tensor) for tensor in getattr(graph, "initializer", ()))
+        for node in graph.node:
+            if node.op_type == "Constant" and node.output:
+                for attribute in node.attribute:
+                    if attribute.HasField("t"):
+                        yield node.output[0], attribute.t
+                    elif attribute.name in ("value_float", "value_floats") and attribute.type:
+                        numbers = attribute.floats or [attribute.f]
+                        yield (
+                            node.output[0],
+                            helper.make_tensor("", TensorProto.FLOAT, [len(numbers)], numbers),
+                        )
+
+
+def constant_findings(file: OnnxFile, scan_weights: bool) -> tuple[list[Finding], list[NotChecked]]:
+    readers: dict[str, list[NodeProto]] = defaultdict(list)
+    for node in all_nodes(file.model):
+        for name in node.input:
+            readers[name].append(node)
+    unreadable: dict[str, list[tuple[str, str]]] = defaultdict(list)  # by the file that holds them
+    findings, skipped = [], 0
+    for name, tensor in _stored(file):
+        try:
+            size = expected_bytes(tensor)
+            if uses_external_data(tensor) and (length := file.locate(tensor)[2]) < size:
+                raise ValueError(length)
+            if size > SCAN_LIMIT and not scan_weights:
+                skipped += "float" in dtype_name(tensor.data_type)
+                continue
+            array = file.array(tensor)
+        except (KitError, ValueError, KeyError, TypeError) as error:
+            place = next((e.value for e in tensor.external_data if e.key == "location"), "")
+            short = f'"{name}" does not hold the {math.prod(tensor.dims):,} numbers of its shape'
+            unreadable[place].append((name, str(error) if isinstance(error, KitError) else short))
+            continue
+        if "float" in array.dtype.name and readers[name] and not np.isfinite(array).all():
+            findings.append(_not_finite(name, array, readers[name]))
+    for (name, message), *others in unreadable.values():
+        at = readers[name][0].name if readers[name] else name
+        reason = f'{count(1 + len(others), "weight")} can\'t be read, "{name}" first'
+        suggestion = "copy the model again, with every file that was saved beside it"
+        findings.append(Finding("weights-missing", "error", at, at, message, reason, suggestion))
+    note = f"NaN and Inf in {count(skipped, 'weight')} over 1 MiB; scan_weights=True reads them"
+    return findings, [NotChecked("", note)] * bool(skipped)
+
+
+def _not_finite(name: str, array: Any, readers: list[NodeProto]) -> Finding:
+    nans, highs = int(np.isnan(array).sum()), int((array == np.inf).sum())
+    lows = int((array == -np.inf).sum())
+
+    def harms(node: NodeProto) -> bool:
+        if node.op_type in _LAYERS:
+            return True
+        if nans:
+            return node.op_type in _ARITHMETIC or (
+                array.size > 1 and node.op_type not in _SELECTING
+            )
+        masks = (node.op_type == "Add" and not highs) or (node.op_type == "Sub" and not lows)
+        return array.size > 1 and node.op_type in (*_ARITHMETIC, "Gather") and not masks
+
+    harmed = next(filter(harms, readers), None)
+    held = " and ".join(f"{n:,} {what}" for n, what in ((nans, "NaN"), (highs + lows, "Inf")) if n)
+    message = f'the constant "{name}" holds {held} among {count(array.size, "number")}'
+    if harmed is None:
+        return finding_at(
+            readers[0], "not-finite", f"{message}, as a mask or a limit would", severity="info"
+        )
+    reason = (
+        "training diverged, or a cast to a smaller type overflowed"
+        if highs + lows
+        else "the numbers were NaN when they were saved, as after training that diverged"
+    )
+    suggestion = "export again from a checkpoint whose weights are finite"
+    return finding_at(harmed, "not-finite", message, reason=reason, suggestion=suggestion)
+
+
+def training_findings(subject: Subject) -> list[Finding]:
+    model, flow = subject.file.model, subject.flow
+    training = []
+    for step in flow.home:
+        if step.op == "Dropout":
+            ratio, mode = (fact.numbers for fact in (*flow.inputs(step)[1:3], UNKNOWN, UNKNOWN)[:2])
+            if mode and mode[0] and ratio != (0,):
+                training.append(step)
+        elif step.op == "BatchNormalization" and (
+            step.attributes.get("training_mode") or any(step.outputs[1:])
+        ):
+            training.append(step)
+    if not training:
+        return []
+    # A graph that hands its statistics on is meant for training.
+    used = {name for node in all_nodes(model) for name in reads(node)}
+    used.update(getattr(v, "name", v) for graph in all_graphs(model) for v in graph.output)
+    meant = any(s.op != "Dropout" and not used.isdisjoint(s.outputs[1:]) for s in training)
+    names = list(dict.fromkeys(step.name for step in training))
+    repair = Repair(
+        f"switch {count(len(names), 'node')} to inference",
+        list(map(edits.clear_training_mode, names)),
+    )
+    effect = (
+        "drops values at random"
+        if training[0].op == "Dropout"
+        else "normalises by each batch's own statistics"
+    )
+    return [
+        finding_at(
+            training[0].node,
+            "training-mode",
+            f"it is in training mode, and {effect}",
+            severity="warning" if meant else "error",
+            reason="the model was exported without model.eval()",
+            suggestion="call model.eval(), and export again"
+            if meant
+            else offer(subject.file, repair),
+            repairs=[] if meant else [repair],
+        )
+    ]

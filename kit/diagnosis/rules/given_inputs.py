@@ -1,0 +1,93 @@
+"""The inputs that the user wants to run, held against those that the file declares."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kit.core.findings import Finding
+from kit.core.specs import InputSpec, shape_text
+from kit.graph.onnx_file import OnnxFile, Port
+from kit.graph.shapes.propagation import ShapeEngine
+from kit.parity.trials.file_inputs import specs_for
+
+
+@dataclass
+class Given:
+    sizes: dict[str, int] = field(default_factory=dict)  # of dynamic axes
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # where the file states none
+    findings: list[Finding] = field(default_factory=list)
+
+
+def read_given(file: OnnxFile, engine: ShapeEngine, inputs: Any) -> Given:
+    given, specs = Given(), specs_for(file, inputs)
+    names = {place: name for name, places in engine.axes.items() for place in places}
+    for port in file.inputs:
+        spec = specs.get(port.name)
+        if spec is None or spec.picture:
+            continue
+        if spec.dtype and spec.dtype != port.dtype and port.dtype not in ("?", "string"):
+            given.findings.append(_other_type(port, spec.dtype))
+        if port.shape is None:
+            given.shapes[port.name] = tuple(size or 1 for size in spec.shape)
+        elif not _fits(spec.shape, port):
+            given.findings.append(_other_shape(file, port, spec))
+        else:
+            for axis, size in enumerate(spec.shape):
+                name = names.get((port.name, axis))
+                if name and size and given.sizes.setdefault(name, size) != size:
+                    message = f"{name} is {size} on axis {axis}, and {given.sizes[name]} elsewhere"
+                    given.findings.append(
+                        _finding(
+                            port, "input-differs", message, "give every axis of that name one size"
+                        )
+                    )
+    return given
+
+
+def _fits(shape: tuple[int | None, ...], port: Port) -> bool:
+    declared = port.shape or ()
+    sizes = zip(shape, declared, strict=False)
+    return len(shape) == len(declared) and all(
+        a in (b, None) or not isinstance(b, int) for a, b in sizes
+    )
+
+
+def _finding(port: Port, code: str, message: str, suggestion: str) -> Finding:
+    message = f'at the input "{port.name}": {message}'
+    return Finding(code, "error", port.name, port.name, message, suggestion=suggestion)
+
+
+def _other_type(port: Port, dtype: str) -> Finding:
+    message = f"the file takes {port.dtype}, and {dtype} was given"
+    finding = _finding(
+        port, "input-differs", message, f"convert your data:  .astype({port.dtype!r})"
+    )
+    # The kit converts such data itself, though a runtime would refuse it.
+    plain = all(name in np.sctypeDict for name in (dtype, port.dtype))
+    if plain and np.can_cast(dtype, port.dtype, "same_kind"):
+        finding.severity = "warning"
+    return finding
+
+
+def _other_shape(file: OnnxFile, port: Port, spec: InputSpec) -> Finding:
+    shape, declared = spec.shape, port.shape or ()
+    message = f"the file takes {shape_text(declared)}, and {shape_text(shape)} was given"
+    if len(shape) == 4:
+        for has, wants in (("NHWC", "NCHW"), ("NCHW", "NHWC")):
+            perm = tuple(map(has.index, wants))
+            if _fits(tuple(shape[axis] for axis in perm), port):
+                return _finding(
+                    port,
+                    "input-layout",
+                    message,
+                    f"your data is {has}; make it {wants}:  .transpose{perm}",
+                )
+    if _fits((1, *shape), port):
+        return _finding(port, "input-layout", message, "add the batch axis:  [None]")
+    if shape and _fits((None, *shape[1:]), port):
+        suggestion = f"change the file's batch:  kit.fix({file.in_code}, batch={shape[0]})"
+        return _finding(port, "input-differs", message, suggestion)
+    return _finding(
+        port, "input-differs", message, "resize your data, or export again at that size"
+    )

@@ -1,0 +1,216 @@
+"""Shapes and types that disagree at an operator, each traced to its cause."""
+
+import re
+
+from onnx import TensorProto
+
+from kit.core.findings import Finding, Repair
+from kit.core.specs import shape_text
+from kit.diagnosis.causes.blame import Inquiry, Verdict
+from kit.diagnosis.causes.candidates import Candidate, input_role
+from kit.diagnosis.causes.evidence import stale_values
+from kit.diagnosis.causes.input_changes import InputChange
+from kit.diagnosis.causes.usual import CONVS, POOLS, Window, settings_of
+from kit.diagnosis.subject import Subject, finding_at, label, offer
+from kit.graph.editing.edits import refresh_shapes
+from kit.graph.shapes.facts import Fact
+from kit.graph.shapes.program import Step
+from kit.graph.shapes.propagation import Fault
+from kit.graph.walk import all_nodes, dtype_name, unused_name
+from kit.render.blocks import count
+
+_MAX_TRACED = 25
+_MAX_RUNNERS_UP = 4
+_CLOSE = 1.5  # in cost
+_JOINS = ("Concat", "Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min", "Where", "Pow")
+
+
+def shape_findings(subject: Subject) -> tuple[list[Finding], Subject]:
+    """Also gives the subject as it is after the best repair of each fault."""
+    findings: list[Finding] = []
+    reported: set[str] = set()
+    stale_before = {value.name for value in stale_values(subject.run)}
+    while fault := next((f for f in subject.run.faults if f.step.name not in reported), None):
+        reported.add(fault.step.name)
+        verdicts = (
+            Inquiry(subject, fault.step, fault).verdicts() if len(findings) < _MAX_TRACED else []
+        )
+        finding = explain(subject, fault, verdicts) if verdicts else _untraced(subject, fault)
+        same = next(
+            (f for f in findings if (f.cause, f.code) == (finding.cause, finding.code)), None
+        )
+        if not same:
+            findings.append(finding)
+        elif same.repairs and finding.repairs:
+            same.repairs[0].edits += finding.repairs[0].edits
+        if verdicts:
+            subject = _after(subject, verdicts[0])
+    mended = [finding for finding in findings if finding.repairs]
+    if mended and any(value.name not in stale_before for value in stale_values(subject.run)):
+        for repair in mended[-1].repairs:
+            repair.edits.append(refresh_shapes())
+    return findings, subject
+
+
+def _after(subject: Subject, verdict: Verdict) -> Subject:
+    what_if = verdict.what_if
+    if isinstance(what_if, InputChange):
+        after = subject.repaired(what_if.repairs[0]) if what_if.repairs else subject
+        shapes = {
+            n: tuple(s or 0 for s in f.shape or ())
+            for n, f in what_if.facts.items()
+            if f.shape != subject.inputs[n].shape
+        }
+        return Subject(after.file, after.engine, after.sizes, after.shapes | shapes)
+    if what_if.edits:
+        return subject.repaired(what_if.repair)
+    # Weights of the right size, with no numbers in them, let the rest of the graph be checked.
+    file, step = subject.file.copy(), what_if.change.step
+    node = next(node for node in all_nodes(file.model) if node.name == step.name)
+    taken = set(subject.run.facts)
+    for index, fact in what_if.change.inputs.items():
+        if isinstance(fact, Fact):
+            node.input[index] = name = unused_name(node.input[index], taken)
+            dims = [size or 0 for size in fact.shape or ()]
+            file.model.graph.initializer.append(
+                TensorProto(name=name, data_type=fact.dtype, dims=dims)
+            )
+    return subject.edited(file)
+
+
+def _code(subject: Subject, fault: Fault) -> str:
+    if fault.kind != "shape":
+        return "type-mismatch" if fault.kind == "type" else "malformed-node"
+    step = fault.step
+    branches = sum(not subject.flow.is_constant(step, i) for i in range(len(step.inputs)))
+    if step.op in _JOINS and branches > 1:
+        return "branch-shapes-differ"
+    return "reshape-impossible" if step.op == "Reshape" else "shape-misfit"
+
+
+def explain(subject: Subject, fault: Fault, verdicts: list[Verdict]) -> Finding:
+    best, step = verdicts[0], fault.step
+    path = subject.flow.path(best.cause, step)
+    what_if = best.what_if
+    if isinstance(what_if, InputChange):
+        code, reason, repairs = what_if.code, what_if.reason, list(what_if.repairs)
+        lines = [what_if.suggestion] if what_if.suggestion else []
+        lines += [offer(subject.file, repair) for repair in repairs[:1]]
+        lines += [f"or {repair.description}" for repair in repairs[1:]]
+    else:
+        code, reason = _code(subject, fault), describe(subject, what_if, fault.kind, len(path) - 1)
+        repairs = [what_if.repair] if what_if.edits else []
+        lines = [
+            offer(subject.file, repairs[0])
+            if repairs
+            else f"export again, and {what_if.repair.description}"
+        ]
+    others = runners_up(verdicts)
+    lines += [f"also fits: {repair.description}" for repair in others]
+    if others and repairs:
+        lines.append("these may give other numbers; pass reference= to kit.fix to settle it")
+    return finding_at(
+        step.node,
+        code,
+        _message(fault),
+        cause=best.cause if isinstance(best.cause, str) else best.cause.node,
+        reason=reason,
+        suggestion="\n".join(lines),
+        path=path,
+        repairs=repairs and repairs + [repair for repair in others if repair.edits],
+    )
+
+
+def runners_up(verdicts: list[Verdict]) -> list[Repair]:
+    best, *rest = verdicts
+    if isinstance(best.what_if, InputChange) and best.what_if.code != "input-size":
+        return []
+    repairs = [candidate.repair for candidate in best.alike[:2]]
+    for verdict in rest:
+        what_if = verdict.what_if
+        if verdict.cost > best.cost + _CLOSE:
+            break
+        if isinstance(what_if, Candidate):
+            repairs.append(what_if.repair)
+        elif not isinstance(best.what_if, InputChange):
+            shape = shape_text(what_if.facts[what_if.name].shape)
+            repairs += what_if.repairs[:1] or [Repair(f'give "{what_if.name}" the shape {shape}')]
+    return repairs[:_MAX_RUNNERS_UP]
+
+
+def _message(fault: Fault) -> str:
+    if fault.kind != "type":
+        return fault.message
+    if refused := re.search(r"unsupported type: tensor\((\w+)\)", fault.message):
+        return f"it takes no {refused[1]} there (inputs: {', '.join(map(str, fault.inputs))})"
+    dtypes = list(dict.fromkeys(dtype_name(fact.dtype) for fact in fault.inputs if fact.dtype))
+    return (
+        " meets ".join(dtypes) if "inconsistent" in fault.message and dtypes[1:] else fault.message
+    )
+
+
+def describe(subject: Subject, candidate: Candidate, kind: str, distance: int) -> str:
+    """What the blamed node does now."""
+    step = candidate.change.step
+    facts, result = subject.flow.inputs(step), subject.flow.outputs(step)[0]
+    who = label(step.node) + (f", {count(distance, 'node')} earlier," if distance else "")
+    if kind == "type":
+        if step.op == "Cast" and candidate.change.attributes:
+            return f"{who} casts to {dtype_name(result.dtype)}"
+        index = next(iter(candidate.change.inputs))
+        what = "the constant " * subject.flow.is_constant(step, index)
+        return (
+            f'{who} reads {what}"{step.inputs[index]}", which is {dtype_name(facts[index].dtype)}'
+        )
+    weights = [
+        facts[i].shape for i, new in candidate.change.inputs.items() if isinstance(new, Fact)
+    ]
+    if weights and subject.flow.is_constant(step, next(iter(candidate.change.inputs))):
+        return f"{who} has a constant of shape {shape_text(weights[0])}"
+    before, after, settings = facts[0].shape, result.shape, _settings(step, facts)
+    if after is None:
+        return f"{who} gets {shape_text(before)}{settings and ', and has '}{settings}"
+    verb = f"turns {shape_text(before)} into {shape_text(after)}"
+    if step.op in (*CONVS, *POOLS) and before and result.elements and facts[0].elements:
+        old, new = shape_text(before[2:]), shape_text(after[2:])
+        if old == new:
+            verb = f"leaves {old} as it is"
+        elif (after[-1] or 0) < (before[-1] or 0):
+            verb = f"shrinks {old} to {new}"
+        else:
+            verb = f"turns {old} into {new}"
+    return f"{who} {verb}{settings and ': '}{settings}"
+
+
+def _settings(step: Step, facts: tuple[Fact, ...]) -> str:
+    if step.op in (*CONVS, *POOLS):
+        group = step.attributes.get("group", 1)
+        return f"{Window.of(step.attributes, facts)}{f', group {group}' * (group != 1)}"
+    return ", ".join(
+        f"{key if isinstance(key, str) else input_role(step, key)}="
+        f"{list(value) if isinstance(value, tuple) else value}"
+        for key, value in settings_of(step.op, step.attributes, facts)
+    )
+
+
+def _untraced(subject: Subject, fault: Fault) -> Finding:
+    """No single change fits. Stored shapes may still show where things first go wrong."""
+    step, upstream = fault.step, subject.flow.upstream(fault.step)
+    for value in stale_values(subject.run):
+        cause = value.run.program.producers[value.name]
+        if cause in upstream:
+            reason = f"{label(cause.node)} gives {value.found}, and the file says {value.stated}"
+            break
+    else:
+        cause = step
+        given = [f'"{n}" {fact}' for n, fact in zip(step.inputs, fault.inputs, strict=False) if n]
+        reason = f"{label(step.node)} gets {', '.join(given) or 'no input'}"
+    return finding_at(
+        step.node,
+        _code(subject, fault),
+        _message(fault),
+        cause=cause.node,
+        reason=reason,
+        suggestion="no single small change repairs it. Correct the model, and export it again",
+        path=subject.flow.path(cause, step),
+    )

@@ -1,0 +1,94 @@
+"""Shapes that a file should store and doesn't, or stores wrongly."""
+
+from collections.abc import Collection
+
+from kit.core.findings import Finding, Repair
+from kit.diagnosis.causes.blame import Inquiry
+from kit.diagnosis.causes.candidates import Candidate
+from kit.diagnosis.causes.evidence import Stale, stale_values
+from kit.diagnosis.rules.shape_faults import describe
+from kit.diagnosis.subject import Subject, finding_at, label, offer
+from kit.graph.editing import edits
+from kit.graph.shapes.facts import UNKNOWN
+from kit.render.blocks import count
+
+_UNDOES_A_SLIP = 0.6  # below this effort, a change makes an odd node like the others
+
+
+def stale_findings(subject: Subject, among: Collection[str], sizes_given: bool) -> list[Finding]:
+    """One finding for the stale values named in `among`: one edit leaves many of them."""
+    stale = [v for v in stale_values(subject.run) if v.name in among and _matters(subject, v)]
+    if not stale:
+        return []
+    first = stale[0]
+    step = first.run.program.producers[first.name]
+    outputs = [v for v in stale if v.is_output and v.run is subject.run]
+    retyped = [edits.declare(v.name, v.found.dtype, None) for v in outputs if v.in_type]
+    refresh = Repair("store the shapes that the graph gives", [*retyped, edits.refresh_shapes()])
+    what = "output" if first in outputs else "value"
+    message = (
+        f'the file says that the {what} "{first.name}" is {first.stated}, and it is {first.found}'
+    )
+    if stale[1:]:
+        message += f" ({count(len(stale) - 1, 'later value')} too)"
+    cause, repairs = step, [refresh]
+    reason = f"{label(step.node)}, or what leads to it, changed after the shapes were stored"
+    if not first.in_type and not subject.run.faults:
+        pairs = zip(first.stated.shape or (), first.found.shape or (), strict=False)
+        inquiry = Inquiry(subject, step, None, [(a, b) for a, b in pairs if a and b and a != b])
+        verdicts = [v for v in inquiry.verdicts() if not any(inquiry.evidence.against(v.run))]
+        best = verdicts[0] if verdicts else None
+        if best and isinstance(best.what_if, Candidate) and best.what_if.edits:
+            if best.effort < _UNDOES_A_SLIP:
+                cause, repairs = best.what_if.change.step, [best.what_if.repair, refresh]
+                distance = len(subject.flow.path(cause, step)) - 1
+                reason = describe(subject, best.what_if, "shape", distance)
+            else:
+                repairs.append(best.what_if.repair)
+    # Runtimes only warn about an output's size, and the sizes tried here were nobody's wish.
+    harmless = stale == outputs and not retyped and subject.engine.axes and not sizes_given
+    lines = [offer(subject.file, repairs[0]), *(f"or {r.description}" for r in repairs[1:])]
+    return [
+        finding_at(
+            step.node,
+            "stale-shapes",
+            message,
+            severity="warning" if harmless and cause is step else "error",
+            cause=cause.node,
+            reason=reason,
+            suggestion="\n".join(lines),
+            path=subject.flow.path(cause, step),
+            repairs=repairs,
+        )
+    ]
+
+
+def _matters(subject: Subject, value: Stale) -> bool:
+    """Runtimes take a scalar for a list of one number, or the reverse, as a subgraph's result."""
+    single = value.stated.elements == value.found.elements == 1
+    return value.in_type or value.run is subject.run or not single
+
+
+def missing_findings(subject: Subject) -> list[Finding]:
+    run = subject.run
+    bare = [
+        step
+        for name, step in run.program.producers.items()
+        if run.facts[name].shape is not None
+        and run.program.declared.get(name, UNKNOWN).shape is None
+        and not step.constant
+    ]
+    if not bare:
+        return []
+    repair = Repair("store every shape", [edits.store_missing_shapes()])
+    return [
+        finding_at(
+            bare[0].node,
+            "missing-shapes",
+            f"no shape is stored for its result ({count(len(bare), 'value')} in all)",
+            severity="warning",
+            reason="the exporter left them out. Runtimes don't mind; converters may fail on None",
+            suggestion=offer(subject.file, repair),
+            repairs=[repair],
+        )
+    ]

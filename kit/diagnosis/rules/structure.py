@@ -1,0 +1,189 @@
+"""Faults in how a graph is put together: order, names, and values that nothing makes or uses."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from onnx import ModelProto, NodeProto
+
+from kit.core.findings import Finding, Repair
+from kit.diagnosis.subject import finding_at, label, offer
+from kit.graph.editing import edits
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.shapes.program import cycle_in, first_early
+from kit.graph.walk import all_graphs, reads, subgraphs
+from kit.render.blocks import count
+
+_MAX_MATCHED = 60  # each search for a like name reads all the names
+
+
+def _names(values: Any) -> list[str]:
+    return [getattr(value, "name", value) for value in values]
+
+
+def _given(graph: Any) -> set[str]:
+    sparse = (tensor.values for tensor in getattr(graph, "sparse_initializer", ()))
+    return {*_names(graph.input), *_names(getattr(graph, "initializer", ())), *_names(sparse)}
+
+
+def _scopes(model: ModelProto) -> Iterator[tuple[Any, set[str], set[str]]]:
+    """Each graph, with all the names outside it, and those of them that come before it."""
+
+    def visit(graph: Any, outer: set[str], earlier: set[str]) -> Iterator[Any]:
+        yield graph, outer, earlier
+        if any(map(subgraphs, graph.node)):
+            earlier = earlier | _given(graph)
+            outer = outer | earlier | {name for node in graph.node for name in node.output}
+            for node in graph.node:
+                for body in subgraphs(node):
+                    yield from visit(body, outer, earlier)
+                earlier.update(node.output)
+
+    for root in (model.graph, *model.functions):
+        yield from visit(root, set(), set())
+
+
+def duplicate_names(file: OnnxFile, original: ModelProto) -> list[Finding]:
+    """`original` is the same model before each node was given a name of its own."""
+    found: list[tuple[NodeProto, str]] = []
+    for graph, as_saved in zip(all_graphs(file.model), all_graphs(original), strict=True):
+        seen: set[str] = set()
+        for node, saved in zip(graph.node, as_saved.node, strict=True):
+            if saved.name and saved.name in seen:
+                found.append(
+                    (saved, f"an earlier node has that name too (here this one is {node.name!r})")
+                )
+            seen.add(saved.name)
+    for graph, _, earlier in _scopes(file.model):
+        written = _given(graph)
+        for node in graph.node:
+            for name in filter(None, node.output):
+                if name in written or name in earlier:
+                    found.append((node, f'it writes "{name}", which already has a value'))
+                written.add(name)
+    if not found:
+        return []
+    repair = Repair("give each a name of its own", [edits.rename_duplicates()])
+    node, message = found[0]
+    reason = (
+        f"names must be unique; {count(len(found), 'name')} here {'are' if found[1:] else 'is'} not"
+    )
+    return [
+        finding_at(
+            node,
+            "duplicate-name",
+            message,
+            reason=reason,
+            suggestion=offer(file, repair),
+            repairs=[repair],
+        )
+    ]
+
+
+def undefined_values(file: OnnxFile) -> list[Finding]:
+    findings: dict[str, Finding] = {}
+    for graph, outer, _ in _scopes(file.model):
+        made = [name for node in graph.node for name in node.output]
+        known = {"", *_given(graph), *made}
+        missing: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
+        for node in graph.node:
+            for index, name in enumerate(node.input):
+                if name not in known and name not in outer:
+                    missing[name].append((node, index))
+        used = {name for node in graph.node for name in reads(node)} if missing else set()
+        spare = sorted({*made, *_given(graph)} - used - set(_names(graph.output)) - {""})
+        for name, readers in missing.items():
+            spare = spare if len(findings) < _MAX_MATCHED else []
+            close = difflib.get_close_matches(name, spare, n=1) or spare[: len(spare) == 1]
+            repairs = [
+                Repair(
+                    f'read "{other}", which nothing uses, in its place',
+                    [edits.set_input(reader.name, index, other) for reader, index in readers],
+                )
+                for other in close
+            ]
+            finding = finding_at(
+                readers[0][0],
+                "undefined-value",
+                f'it reads "{name}", which is no input, weight or result of a node',
+                reason=f'the node or weight that gave "{name}" was removed or renamed',
+                suggestion=offer(file, repairs[0]) if repairs else "restore it, or export again",
+                repairs=repairs,
+            )
+            findings.setdefault(name, finding)
+        for name in _names(graph.output):
+            if name not in known and name not in outer:
+                message = f'at the output "{name}": no node gives it'
+                close = difflib.get_close_matches(name, made, n=1)
+                suggestion = (
+                    f'did you mean "{close[0]}"?' if close else "name a value that the graph makes"
+                )
+                findings.setdefault(
+                    name,
+                    Finding("undefined-value", "error", name, name, message, suggestion=suggestion),
+                )
+    return list(findings.values())
+
+
+def unsorted_nodes(file: OnnxFile) -> list[Finding]:
+    findings = []
+    for graph in all_graphs(file.model):
+        if early := first_early(list(graph.node)):
+            if cycle := cycle_in(graph):
+                node, name, _ = cycle
+                message = f'it reads "{name}", which is made from its own result'
+                findings.append(
+                    finding_at(
+                        node,
+                        "cycle",
+                        message,
+                        suggestion="feed it an earlier value; a repetition needs a Loop",
+                    )
+                )
+            elif not any(finding.repairs for finding in findings):
+                node, name, maker = early
+                repair = Repair("sort the nodes", [edits.sort_nodes()])
+                reason = f"{label(maker)}, which gives it, comes later in the file"
+                findings.append(
+                    finding_at(
+                        node,
+                        "unsorted-nodes",
+                        f'it reads "{name}" before that is made',
+                        reason=reason,
+                        suggestion=offer(file, repair),
+                        repairs=[repair],
+                    )
+                )
+    return findings
+
+
+def unused_nodes(file: OnnxFile) -> list[Finding]:
+    unused: list[NodeProto] = []
+    for graph in all_graphs(file.model):
+        makers = {name: node for node in graph.node for name in node.output}
+        pending, needed = _names(graph.output), set()
+        while pending:
+            node = makers.get(pending.pop())
+            if node is not None and node.name not in needed:
+                needed.add(node.name)
+                pending += reads(node)
+        unused += [node for node in graph.node if node.name not in needed]
+    working = [node for node in unused if node.op_type != "Constant"]
+    if not working:
+        return []
+    repair = Repair(
+        f"remove {count(len(unused), 'node')}", [edits.remove_nodes([n.name for n in unused])]
+    )
+    message = f"no output depends on it ({count(len(working), 'such node')} in all)"
+    suggestion = f"if no output is missing, {repair.description}"
+    return [
+        finding_at(
+            working[0],
+            "unused-node",
+            message,
+            severity="warning",
+            suggestion=suggestion,
+            repairs=[repair],
+        )
+    ]

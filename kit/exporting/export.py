@@ -1,0 +1,151 @@
+"""`export`: try the exporters in turn, until a file is proved."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kit.core import progress
+from kit.core.errors import ExportError, KitError
+from kit.core.files import PathLike, as_path, failed_path, staging, unquote
+from kit.core.process import interrupts
+from kit.core.process.memory import TooLarge
+from kit.exporting.advice import BATCH_OF_ONE
+from kit.exporting.attempts import Attempts
+from kit.exporting.exporters import EXPORTERS, exporters_for
+from kit.exporting.job import Job
+from kit.exporting.result import Export
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.publishing import check_model_destination, publish_model
+from kit.graph.walk import unused_name
+from kit.models.calling.borrowing import borrowed, unwrap
+from kit.models.calling.dynamic import dynamic_axes
+from kit.models.calling.example import example_for
+from kit.models.calling.torch_runner import TorchRunner
+from kit.models.loading.load import load_model
+from kit.models.untrained import is_untrained
+from kit.parity.tolerance import Tolerance
+from kit.parity.trials.data import Slot
+from kit.parity.trials.plan import Plan
+from kit.parity.trials.samples import Preprocess
+from kit.precision.lowering import Lowering, adopt
+from kit.render.calls import recorded
+from kit.repairs.libraries import parse_opset
+from kit.runtimes.runner import RunError
+
+
+@recorded
+def export(
+    model: Any,
+    inputs: Any = None,
+    path: PathLike | None = None,
+    *,
+    dynamic: Any = "batch",
+    opset: int | None = None,
+    exporter: str | None = None,
+    tolerance: Tolerance | None = None,
+    precision: str | None = None,
+    calibration: Any = None,
+    preprocess: Preprocess | None = None,
+    keep_fp32: Iterable[str] = (),
+) -> Export:
+    """Export `model` to one ONNX file, and verify it on new data at other sizes.
+
+    A file that fails verification is written as `NAME.failed.onnx`, and `path` is left alone.
+    Raises ExportError if no file could be written at all. `exporter` is "dynamo" or
+    "torchscript"; by default, both are tried. With `precision` "fp16" or "int8", the proved file is
+    then converted, but for the layers in `keep_fp32`, and judged on any `calibration` data.
+    """
+    _check_exporter(exporter)
+    opset = None if opset is None else parse_opset(opset)
+    lowering = Lowering.of(precision, calibration, preprocess, keep_fp32)
+    destination = as_path(path) if path is not None else default_path(model)
+    check_model_destination(destination)
+    with progress.shown(), staging(destination) as scratch:
+        loaded = load_model(model) if isinstance(model, str | Path) else model
+        with borrowed(loaded) as module, interrupts.never_lost():
+            job, plan = _prepare(module, inputs, dynamic, opset, scratch)
+            chosen = [e for e in EXPORTERS if e.name == exporter] or exporters_for(job)
+            result = Attempts(job, plan, tolerance).best(chosen)
+            if lowering and result.status != "failed":
+                _lower(result, lowering, plan)
+        final = failed_path(destination) if result.status == "failed" else destination
+        publish_model(result.path, final)
+    result.path = final
+    result.notes += filter(None, [job.runner.entry.note])
+    if is_untrained(module):
+        result.notes.append("No trained weights were loaded, so this file's answers mean nothing.")
+    return result
+
+
+def _lower(result: Export, lowering: Lowering, plan: Plan) -> None:
+    adopt(result, lowering.apply(result.path, plan.slots))
+    lowered = OnnxFile.open(result.path)
+    result.size, result.nodes = result.path.stat().st_size, len(lowered.model.graph.node)
+    if result.status == "failed":
+        result.stage = "precision"
+
+
+def _check_exporter(exporter: str | None) -> None:
+    names = [known.name for known in EXPORTERS]
+    if exporter not in (None, *names):
+        raise KitError(f"exporter is {' or '.join(names)}, not {exporter!r}.")
+
+
+def default_path(model: Any) -> Path:
+    named = isinstance(model, str | Path)
+    name = re.split(r"[:/\\]", unquote(str(model)))[-1] if named else type(unwrap(model)).__name__
+    return Path(re.sub(r"[^\w.-]+", "_", name).lower() + ".onnx")
+
+
+def _prepare(
+    model: Any, inputs: Any, dynamic: Any, opset: int | None, scratch: Path
+) -> tuple[Job, Plan]:
+    progress.step("Running the model")
+    example = example_for(model, inputs)
+    runner = example.runner
+    if not runner.output_paths:
+        raise ExportError("input", "the model returns no tensor, so there is nothing to export")
+    axes, batch = dynamic_axes(example, dynamic)
+    slots = example.slots(axes)
+    taken: set[str] = set()
+    input_names = [unused_name(slot.name, taken) for slot in slots]
+    output_names = [
+        unused_name(f"{n}_out" if n in taken else n, taken) for n in runner.output_names
+    ]
+    tensors = tuple(runner.tensors(_enlarged(runner, slots, batch)))
+    job = Job(runner, tensors, axes, input_names, output_names, opset, scratch)
+    if any(
+        tensor.shape != given.shape
+        for tensor, given in zip(tensors, runner.inputs.values, strict=True)
+    ):
+        job.enlarged = "on a larger example"
+    return job, Plan(runner, slots, batch)
+
+
+def _enlarged(runner: TorchRunner, slots: list[Slot], batch: str | None) -> list[np.ndarray]:
+    """The example with its dynamic axes at 2 or more, since exporters take a 1 for a constant."""
+    arrays = [slot.example for slot in slots]
+    ones = {name for s in slots for axis, name in s.axes.items() if s.example.shape[axis] == 1}
+    for name in sorted(ones):
+        larger = []
+        for slot, array in zip(slots, arrays, strict=True):
+            repeats = [2 if slot.axes.get(axis) == name else 1 for axis in range(array.ndim)]
+            larger.append(np.tile(array, repeats))
+        try:
+            runner.run(larger)
+            arrays = larger
+        except TooLarge as error:
+            advice = f"use a smaller one, or keep {name} fixed: a dynamic axis is exported at 2"
+            raise TooLarge(error.what, error.shortage, advice) from error
+        except RunError as error:
+            if name == batch:
+                raise ExportError(
+                    "input",
+                    f"the model itself runs only at batch 1. At batch 2: {error}",
+                    error.source,
+                    BATCH_OF_ONE,
+                ) from error
+    return arrays

@@ -1,0 +1,56 @@
+"""The result of `export`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kit.core.source import SourceLine
+from kit.graph.onnx_file import Port
+from kit.parity.comparison import Comparison
+from kit.precision.result import Precision
+from kit.render.blocks import Block, Fields, Folded, Note, Verdict, count, megabytes
+from kit.render.result import NOT_JSON, Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(repr=False, eq=False)
+class Export(Result):
+    message: str
+    path: Path  # NAME.failed.onnx when verification failed
+    size: int
+    nodes: int
+    opset: int
+    exporter: str
+    inputs: list[Port]
+    outputs: list[Port]
+    comparison: Comparison
+    stage: str | None = None  # where it failed
+    source: SourceLine | None = None
+    advice: str = ""
+    attempts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    precision: Precision | None = None  # with precision=; `comparison` is then about fp32
+    log: str = field(default="", metadata=NOT_JSON)
+
+    def plot(self, output: str | int | None = None) -> "Figure":
+        return self.comparison.plot(output)
+
+    def summary(self) -> list[Block]:
+        facts = f"{megabytes(self.size)}, {count(self.nodes, 'node')}, opset {self.opset}"
+        fields: list[tuple[str, object]] = [
+            ("at", self.source),
+            ("fix", self.advice),
+            ("file", f"{self.path.name}  ({facts})"),
+            ("inputs", "\n".join(map(str, self.inputs))),
+            ("outputs", "\n".join(map(str, self.outputs))),
+            ("tried", "\n".join(self.attempts) if len(self.attempts) > 1 else ""),
+        ]
+        return [Verdict(self.status, self.message), Fields(fields), *map(Note, self.notes)]
+
+    def blocks(self) -> list[Block]:
+        proof = self.comparison.details() + self.comparison.plots()
+        if self.precision:
+            proof = [*self.precision.details(), Folded("The fp32 file against the model", proof)]
+        return self.summary() + proof

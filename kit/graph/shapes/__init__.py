@@ -1,0 +1,1 @@
+"""Shapes and types, worked out node by node without running the model."""

@@ -1,0 +1,112 @@
+"""Which steps feed which in one run, across subgraphs and functions."""
+
+from collections import defaultdict, deque
+from functools import cached_property
+
+from kit.graph.shapes.facts import UNKNOWN, Fact
+from kit.graph.shapes.program import FUNCTION_BODY, Step
+from kit.graph.shapes.propagation import Run
+
+Origin = Step | str  # the step that makes a value, or the name of a graph input
+
+
+class Flow:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.home: dict[Step, Run] = {}  # in running order
+        self._entered: dict[Step, list[Run]] = defaultdict(list)
+        self._caller: dict[int, Step] = {}
+        self._visit(run)
+
+    def _visit(self, run: Run) -> None:
+        entered = {inner.program: inner for inner in run.inner}
+        for step in run.program.steps:
+            for inner in (entered[body] for body in step.bodies.values() if body in entered):
+                self._entered[step].append(inner)
+                self._caller[id(inner)] = step
+                self._visit(inner)
+            self.home[step] = run
+
+    def inputs(self, step: Step) -> tuple[Fact, ...]:
+        return tuple(self.home[step].facts.get(name, UNKNOWN) for name in step.inputs)
+
+    def outputs(self, step: Step) -> tuple[Fact, ...]:
+        return tuple(self.home[step].facts.get(name, UNKNOWN) for name in step.outputs)
+
+    def origins(self, name: str, run: Run) -> list[Origin]:
+        """Empty for a weight."""
+        program, caller = run.program, self._caller.get(id(run))
+        if name in program.producers:
+            return [program.producers[name]]
+        if not name or name in program.constants:
+            return []
+        if caller is None:
+            return [name] if name in program.inputs else []
+        if name in program.inputs:
+            index = program.inputs.index(name)
+            if index >= len(caller.inputs):
+                return []
+            found = self.origins(caller.inputs[index], self.home[caller])
+            return found if FUNCTION_BODY in caller.bodies else [caller, *found]
+        return [] if FUNCTION_BODY in caller.bodies else self.origins(name, self.home[caller])
+
+    def sources(self, step: Step) -> list[Origin]:
+        inner = self._entered.get(step, ())
+        found = [
+            o for run in inner for name in run.program.outputs for o in self.origins(name, run)
+        ]
+        return found + [o for name in step.inputs for o in self.origins(name, self.home[step])]
+
+    @cached_property
+    def order(self) -> dict[Step, int]:
+        return {step: index for index, step in enumerate(self.home)}
+
+    @cached_property
+    def consumers(self) -> dict[Origin, list[Step]]:
+        consumers = defaultdict(list)
+        for step in self.home:
+            for source in self.sources(step):
+                consumers[source].append(step)
+        return consumers
+
+    @cached_property
+    def live(self) -> set[Origin]:
+        """What the graph's inputs reach. The rest is constant."""
+        live: set[Origin] = {*self.run.program.inputs, *self._entered}
+        for step in self.home:
+            if not live.isdisjoint(self.sources(step)):
+                live.add(step)
+        return live
+
+    def is_constant(self, step: Step, index: int) -> bool:
+        name = step.inputs[index] if index < len(step.inputs) else ""
+        return bool(name) and self.live.isdisjoint(self.origins(name, self.home[step]))
+
+    @cached_property
+    def namesakes(self) -> dict[str, list[Step]]:
+        """A node in a function is one step for each call."""
+        steps = defaultdict(list)
+        for step in self.home:
+            steps[step.name].append(step)
+        return steps
+
+    def upstream(self, symptom: Step) -> dict[Origin, Step | None]:
+        """All that leads to a step, nearest first, each with the next step on the way."""
+        toward: dict[Origin, Step | None] = {symptom: None}
+        pending = deque([symptom])
+        while pending:
+            step = pending.popleft()
+            for source in self.sources(step):
+                if source not in toward:
+                    toward[source] = step
+                    if isinstance(source, Step):
+                        pending.append(source)
+        return toward
+
+    def path(self, cause: Origin, symptom: Step) -> list[str]:
+        toward, names = self.upstream(symptom), []
+        here: Origin | None = cause
+        while here is not None:
+            names.append(here if isinstance(here, str) else here.name)
+            here = toward.get(here)
+        return names

@@ -1,0 +1,189 @@
+"""A graph as plain Python steps in running order, which are far quicker to walk than protos."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, defs, helper
+
+from kit.core.errors import KitError
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.shapes.facts import UNKNOWN, Fact
+from kit.graph.walk import graphs_in, opsets_of, reads
+
+FUNCTION_BODY = "function"
+_LITERALS = {
+    "value_int": np.int64,
+    "value_ints": np.int64,
+    "value_float": np.float32,
+    "value_floats": np.float32,
+}
+
+
+@dataclass(eq=False)
+class Step:
+    node: NodeProto
+    opsets: Mapping[str, int]
+    bodies: dict[str, "Program"] = field(default_factory=dict)  # by attribute, or FUNCTION_BODY
+    constant: Fact | None = None
+
+    def __post_init__(self) -> None:
+        node = self.node
+        self.domain = "" if node.domain == "ai.onnx" else node.domain
+        self.op = f"{self.domain}.{node.op_type}" if self.domain else node.op_type
+        self.inputs, self.outputs = tuple(node.input), tuple(node.output)
+        self.reads = tuple(reads(node))
+
+    @property
+    def name(self) -> str:
+        return self.node.name or next(filter(None, self.outputs), self.op)
+
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        """Those that the operator has, if of the right type. onnx reports any other."""
+        types = _attribute_types(self.node.op_type, self.opsets.get(self.domain, 0), self.domain)
+        return {
+            attribute.name: helper.get_attribute_value(attribute)
+            for attribute in self.node.attribute
+            if types.get(attribute.name) == attribute.type and not attribute.ref_attr_name
+        }
+
+    @cached_property
+    def signature(self) -> tuple[Any, ...]:
+        """Equal for steps that do the same to the same inputs."""
+        attributes = tuple(attribute.SerializeToString() for attribute in self.node.attribute)
+        return self.op, self.opsets.get(self.domain), attributes, tuple(map(bool, self.outputs))
+
+
+@cache
+def _attribute_types(op: str, version: int, domain: str) -> dict[str, int]:
+    if not defs.has(op, version, domain):
+        return {}
+    schema: Any = defs.get_schema(op, version, domain)
+    return {name: attribute.type.value for name, attribute in schema.attributes.items()}
+
+
+@dataclass(eq=False)
+class Program:
+    graph: Any  # a GraphProto or a FunctionProto
+    inputs: list[str]
+    outputs: list[str]
+    constants: dict[str, Fact]
+    steps: list[Step]
+
+    @cached_property
+    def producers(self) -> dict[str, Step]:
+        return {name: step for step in self.steps for name in step.outputs if name}
+
+    @cached_property
+    def declared(self) -> dict[str, Fact]:
+        """The types and sizes that the file states, which may be stale."""
+        graph = self.graph
+        ports = () if isinstance(graph, FunctionProto) else (*graph.input, *graph.output)
+        return {value.name: Fact.of_type(value.type) for value in (*graph.value_info, *ports)}
+
+
+def compile_graph(file: OnnxFile) -> Program:
+    return _Compiler(file).program(file.model.graph, opsets_of(file.model), ())
+
+
+class _Compiler:
+    def __init__(self, file: OnnxFile) -> None:
+        self.file = file
+        self.functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
+
+    def program(self, graph: Any, opsets: Mapping[str, int], callers: tuple[Any, ...]) -> Program:
+        steps = in_running_order([self.step(node, opsets, callers) for node in graph.node])
+        if isinstance(graph, FunctionProto):
+            return Program(graph, list(graph.input), list(graph.output), {}, steps)
+        constants = {tensor.name: self.tensor(tensor) for tensor in graph.initializer}
+        for sparse in graph.sparse_initializer:
+            constants[sparse.values.name] = Fact(sparse.values.data_type, tuple(sparse.dims))
+        inputs = [value.name for value in graph.input if value.name not in constants]
+        return Program(graph, inputs, [value.name for value in graph.output], constants, steps)
+
+    def step(self, node: NodeProto, opsets: Mapping[str, int], callers: tuple[Any, ...]) -> Step:
+        step = Step(node, opsets)
+        key = (node.domain, node.op_type, node.overload)
+        if key in self.functions and key not in callers:
+            function = _bind(self.functions[key], node)
+            own = opsets_of(function)
+            step.bodies[FUNCTION_BODY] = self.program(function, {**opsets, **own}, (*callers, key))
+            return step
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                step.bodies[attribute.name] = self.program(attribute.g, opsets, callers)
+            elif step.op == "Constant" and attribute.name == "value":
+                step.constant = self.tensor(attribute.t)
+            elif step.op == "Constant" and attribute.name in _LITERALS.keys() & step.attributes:
+                literal = np.array(step.attributes[attribute.name], _LITERALS[attribute.name])
+                step.constant = Fact.of_array(literal)
+        return step
+
+    def tensor(self, tensor: TensorProto) -> Fact:
+        fact = Fact(tensor.data_type, tuple(tensor.dims)) if tensor.data_type else UNKNOWN
+        try:
+            return Fact.of_array(self.file.array(tensor)) if fact.is_small else fact
+        except (KitError, ValueError):  # missing or short data still has a shape
+            return fact
+
+
+def _bind(function: FunctionProto, call: NodeProto) -> FunctionProto:
+    """A copy of the function with this call's attributes filled in."""
+    given = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
+    bound = FunctionProto()
+    bound.CopyFrom(function)
+    for node in [node for graph in graphs_in(bound) for node in graph.node]:
+        for index, attribute in reversed(list(enumerate(node.attribute))):
+            if attribute.ref_attr_name in given:
+                name = attribute.name
+                attribute.CopyFrom(given[attribute.ref_attr_name])
+                attribute.name = name
+            elif attribute.ref_attr_name:
+                del node.attribute[index]
+    return bound
+
+
+def in_running_order(steps: list[Step]) -> list[Step]:
+    """The file's order as far as it works. Steps in or after a cycle come last."""
+    producer: dict[str, int] = {}
+    for index, step in enumerate(steps):
+        for name in step.outputs:
+            producer.setdefault(name, index)
+    waiting, followers = [], defaultdict(list)
+    for index, step in enumerate(steps):
+        needs = {producer[name] for name in step.reads if name in producer}
+        waiting.append(len(needs))
+        for need in needs:
+            followers[need].append(index)
+    ready = [index for index, count in enumerate(waiting) if not count]
+    order = []
+    while ready:
+        order.append(heapq.heappop(ready))
+        for follower in followers[order[-1]]:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                heapq.heappush(ready, follower)
+    order += [index for index, count in enumerate(waiting) if count]
+    return [steps[index] for index in order]
+
+
+def first_early(nodes: list[NodeProto]) -> tuple[NodeProto, str, NodeProto] | None:
+    """A node that reads a value before it is made, with that value and its maker."""
+    first = {name: i for i, node in reversed(list(enumerate(nodes))) for name in node.output}
+    for index, node in enumerate(nodes):
+        for name in reads(node):
+            if first.get(name, -1) >= index:
+                return node, name, nodes[first[name]]
+    return None
+
+
+def cycle_in(graph: Any) -> tuple[NodeProto, str, NodeProto] | None:
+    """As `first_early`, for a node that no order of the graph can serve."""
+    if not first_early(list(graph.node)):
+        return None
+    return first_early([step.node for step in in_running_order([Step(n, {}) for n in graph.node])])

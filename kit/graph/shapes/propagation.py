@@ -1,0 +1,287 @@
+"""Shapes node by node at given input sizes, going on past each fault.
+
+engine = ShapeEngine(file)
+run = engine.run(engine.inputs_at({"batch": 2}))
+engine.rerun(run, [Change(step, attributes={"pads": [0, 0, 1, 1]})]).faults
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from kit.core.limits import MAX_LOOP_ROUNDS
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.shapes.facts import UNKNOWN, Fact
+from kit.graph.shapes.operators import Operators, Outcome
+from kit.graph.shapes.program import FUNCTION_BODY, Program, Step, compile_graph
+from kit.graph.walk import dims_of, fed_inputs
+
+Scope = MutableMapping[str, Fact]
+_TRUE = Fact(TensorProto.BOOL, (), (True,))
+
+
+@dataclass(frozen=True)
+class Fault:
+    step: Step
+    kind: str  # shape, type or definition
+    message: str
+    inputs: tuple[Fact, ...]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A what-if for one step. An attribute or input of None is removed. `inputs` go by position."""
+
+    step: Step
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Mapping[int, np.ndarray | Fact | None] = field(default_factory=dict)
+
+    def changed_step(self) -> Step:
+        node = NodeProto()
+        node.CopyFrom(self.step.node)
+        del node.attribute[:]
+        node.attribute.extend(a for a in self.step.node.attribute if a.name not in self.attributes)
+        for name, value in self.attributes.items():
+            if value is not None:
+                node.attribute.append(helper.make_attribute(name, value))
+        for index, value in self.inputs.items():
+            node.input.extend([""] * (index + 1 - len(node.input)))
+            name = node.input[index] or f"{self.step.name}:{index}"
+            node.input[index] = "" if value is None else name
+        return Step(node, self.step.opsets, self.step.bodies)
+
+    def changed_facts(self, facts: Sequence[Fact]) -> tuple[Fact, ...]:
+        changed = [*facts, *[UNKNOWN] * (max(self.inputs, default=0) + 1 - len(facts))]
+        for index, value in self.inputs.items():
+            changed[index] = (
+                Fact.of_array(value) if isinstance(value, np.ndarray) else value or UNKNOWN
+            )
+        return tuple(changed if self.inputs else facts)
+
+
+@dataclass
+class Run:
+    """One walk through a graph. `faults` and `not_checked` take in those of its subgraphs."""
+
+    program: Program
+    facts: Scope
+    faults: list[Fault] = field(default_factory=list)
+    not_checked: dict[Step, str] = field(default_factory=dict)
+    inner: list["Run"] = field(default_factory=list)
+
+    @property
+    def outputs(self) -> list[Fact]:
+        return [self.facts.get(name, UNKNOWN) for name in self.program.outputs]
+
+    def walk(self) -> Iterator["Run"]:
+        """This run, and those of the subgraphs and functions that it entered."""
+        yield self
+        for run in self.inner:
+            yield from run.walk()
+
+
+class ShapeEngine:
+    def __init__(self, file: OnnxFile, earlier: "ShapeEngine | None" = None) -> None:
+        """`earlier`, made for this file before an edit, lends the answers that it remembers."""
+        self.program = compile_graph(file)
+        self._operators: Operators = earlier._operators if earlier else Operators()
+        self._input_dims = {
+            value.name: [
+                dim if dim not in (None, "?") else f"{value.name}_axis{axis}"
+                for axis, dim in enumerate(dims)
+            ]
+            for value in fed_inputs(file.model.graph)
+            if (dims := dims_of(value)) is not None
+        }
+        # Each free axis by name, with the inputs and positions that have it.
+        self.axes: dict[str, list[tuple[str, int]]] = {}
+        for name, declared in self._input_dims.items():
+            for axis, dim in enumerate(declared):
+                if isinstance(dim, str):
+                    self.axes.setdefault(dim, []).append((name, axis))
+
+    def inputs_at(self, sizes: Mapping[str, int]) -> dict[str, Fact]:
+        """The declared inputs at these sizes of the free axes. An axis left out is unknown."""
+        facts = {name: self.program.declared[name] for name in self.program.inputs}
+        for name, dims in self._input_dims.items():
+            shape = tuple(sizes.get(dim) if isinstance(dim, str) else dim for dim in dims)
+            facts[name] = facts[name]._replace(shape=shape)
+        return facts
+
+    def run(
+        self,
+        inputs: Mapping[str, Fact],
+        changes: Iterable[Change] = (),
+        *,
+        stop_at_fault: bool = False,
+    ) -> Run:
+        walker = _Walker(self._operators, changes)
+        run = Run(self.program, {**self.program.constants, **inputs})
+        for step in self.program.steps:
+            walker.take(step, run)
+            if stop_at_fault and run.faults:
+                break
+        return run
+
+    def rerun(
+        self,
+        before: Run,
+        changes: Iterable[Change],
+        inputs: Mapping[str, Fact] | None = None,
+        *,
+        give_up: Callable[[Fault], bool] | None = None,
+    ) -> Run:
+        """A whole, unchanged run with these changes. Only what they reach is inferred again.
+
+        It stops early at a fault that `give_up` accepts.
+        """
+        walker = _Walker(self._operators, changes)
+        run = Run(self.program, {**before.facts, **(inputs or {})})
+        faults = {fault.step: fault for fault in before.faults}
+        altered, seen = set(inputs or ()), 0
+        for step in self.program.steps:
+            if step.bodies or step in walker.changes or not altered.isdisjoint(step.reads):
+                walker.take(step, run)
+                altered.update(n for n in step.outputs if run.facts.get(n) != before.facts.get(n))
+            elif step in faults:
+                run.faults.append(faults[step])
+            elif step in before.not_checked:
+                run.not_checked[step] = before.not_checked[step]
+            if give_up and len(run.faults) > seen:
+                if any(map(give_up, run.faults[seen:])):
+                    break
+                seen = len(run.faults)
+        return run
+
+    def outcome(self, change: Change, facts: Sequence[Fact]) -> Outcome:
+        """What one changed step, with no subgraph, makes of these inputs."""
+        return self._operators.apply(change.changed_step(), change.changed_facts(facts))
+
+    def enter(self, body: Program, outer: Scope) -> Run:
+        """Walk a branch of an If, whether or not it is taken."""
+        return _Walker(self._operators, ()).enter(body, [], outer)
+
+
+class _Walker:
+    def __init__(self, operators: Operators, changes: Iterable[Change]) -> None:
+        self.operators = operators
+        self.changes = {change.step: change for change in changes}
+
+    def take(self, step: Step, run: Run) -> None:
+        scope, change = run.facts, self.changes.get(step)
+        acting = change.changed_step() if change else step
+        facts = tuple([scope.get(name, UNKNOWN) for name in acting.inputs])
+        if change:
+            facts = change.changed_facts(facts)
+        if change and step.constant and "value" in change.attributes:
+            outcome = Outcome((Fact.of_array(numpy_helper.to_array(change.attributes["value"])),))
+        elif step.constant:
+            outcome = Outcome((step.constant,))
+        elif step.bodies:
+            outcome = self.control(acting, facts, run)
+        else:
+            outcome = self.operators.apply(acting, facts)
+        outputs = outcome.outputs
+        if outcome.fault:
+            run.faults.append(Fault(step, *outcome.fault, facts))
+        elif outcome.not_checked:
+            run.not_checked[step] = outcome.not_checked
+            # A stated type lets later nodes be checked. Stated sizes may be stale.
+            declared = run.program.declared
+            outputs = outputs or tuple(Fact(declared.get(n, UNKNOWN).dtype) for n in step.outputs)
+        for index, name in enumerate(step.outputs):
+            if name:
+                scope[name] = outputs[index] if index < len(outputs) else UNKNOWN
+
+    def enter(self, body: Program, inputs: Sequence[Fact], outer: Scope) -> Run:
+        own = {**body.constants, **dict(zip(body.inputs, inputs, strict=False))}
+        run = Run(body, ChainMap(own, outer))
+        for step in body.steps:
+            self.take(step, run)
+        return run
+
+    def control(self, step: Step, facts: tuple[Fact, ...], run: Run) -> Outcome:
+        bodies = step.bodies
+        if FUNCTION_BODY in bodies:
+            inner = [self.enter(bodies[FUNCTION_BODY], facts, {})]
+            outcome = Outcome(tuple(inner[0].outputs))
+        elif step.op == "If" and len(facts) == 1 and set(bodies) == {"then_branch", "else_branch"}:
+            known = facts[0].numbers
+            names = ["then_branch" if known[0] else "else_branch"] if known else list(bodies)
+            inner = [self.enter(bodies[name], [], run.facts) for name in names]
+            outcome = Outcome(tuple(map(Fact.union, inner[0].outputs, inner[-1].outputs)))
+        elif step.op == "Loop" and len(facts) >= 2 and "body" in bodies:
+            inner, outcome = self.loop(step, facts, run.facts)
+        elif step.op == "Scan" and step.opsets.get("", 0) >= 9 and "body" in bodies:
+            inner, outcome = self.scan(step, facts, run.facts)
+        else:
+            return Outcome(not_checked=f"the graph inside {step.op} isn't followed")
+        for entered in inner:
+            run.inner.append(entered)
+            run.faults += entered.faults
+            run.not_checked.update(entered.not_checked)
+        return outcome
+
+    def settle(
+        self, body: Program, first: list[Fact], state: list[Fact], last: list[Fact], outer: Scope
+    ) -> tuple[Run, list[Fact]]:
+        """Walk a body, forgetting what its state changes, until the rest holds in every round."""
+        while True:
+            run = self.enter(body, [*first, *state, *last], outer)
+            outputs = run.outputs + [UNKNOWN] * len(state)
+            wider = list(map(Fact.union, state, outputs))
+            if wider == state or run.faults:
+                return run, wider
+            state = wider
+
+    def loop(self, step: Step, facts: tuple[Fact, ...], outer: Scope) -> tuple[list[Run], Outcome]:
+        body = step.bodies["body"]
+        stated = body.declared[body.inputs[0]].shape if body.inputs else ()
+        counter = Fact(TensorProto.INT64, () if not stated else None)
+        state = [facts[1] if step.inputs[1] else _TRUE, *facts[2:]]
+        run, state = self.settle(body, [counter], state, [], outer)
+        limit = facts[0].numbers
+        rounds = max(limit[0], 0) if limit and state[0].numbers == (True,) else None
+        endless = not step.inputs[0] and state[0].numbers == (True,)
+        if endless or (rounds or 0) > MAX_LOOP_ROUNDS:
+            end = "never ends" if endless else f"runs {rounds:,} times"
+            return [run], Outcome(fault=("definition", f"nothing stops it, so it {end}"))
+        if limit and limit[0] <= 0:
+            return [], Outcome(facts[2:], not_checked="its body never runs")
+        stacked = [_stacked(fact, 0, rounds) for fact in run.outputs[len(state) :]]
+        return [run], Outcome((*state[1:], *stacked))
+
+    def scan(self, step: Step, facts: tuple[Fact, ...], outer: Scope) -> tuple[list[Run], Outcome]:
+        attributes = step.attributes
+        carried = len(facts) - attributes.get("num_scan_inputs", 0)
+        if not 0 <= carried < len(facts):
+            problem = f"num_scan_inputs must be from 1 to its {len(facts)} inputs"
+            return [], Outcome(fault=("definition", problem))
+        input_axes = dict(enumerate(attributes.get("scan_input_axes", ())))
+        output_axes = dict(enumerate(attributes.get("scan_output_axes", ())))
+        slices, lengths = [], set()
+        for index, fact in enumerate(facts[carried:]):
+            sizes = list(fact.shape or ())
+            if sizes:
+                lengths.add(sizes.pop(input_axes.get(index, 0) % len(sizes)))
+            slices.append(Fact(fact.dtype, tuple(sizes) if fact.shape else None))
+        known = sorted(length for length in lengths if length is not None)
+        if len(known) > 1:
+            return [], Outcome(fault=("shape", f"its inputs differ in length: {known}"))
+        run, state = self.settle(step.bodies["body"], [], list(facts[:carried]), slices, outer)
+        stacked = [
+            _stacked(fact, output_axes.get(index, 0), known[0] if known else None)
+            for index, fact in enumerate(run.outputs[carried:])
+        ]
+        return [run], Outcome((*state, *stacked))
+
+
+def _stacked(fact: Fact, axis: int, length: int | None) -> Fact:
+    if fact.shape is None:
+        return Fact(fact.dtype)
+    axis %= len(fact.shape) + 1
+    return Fact(fact.dtype, (*fact.shape[:axis], length, *fact.shape[axis:]))

@@ -1,0 +1,214 @@
+"""Storing the shape of every value in a file, in terms of its free axes.
+
+ONNX Runtime lets values whose sizes have the same names share memory. So a name is shared only
+between sizes that are equal at every sample, and that either have a formula or follow one another.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from typing import Any, cast
+
+from onnx import GraphProto, ModelProto, ValueInfoProto
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError, infer_shapes
+
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.shapes.dead_branches import shapes_to_withhold
+from kit.graph.shapes.facts import UNKNOWN, Fact
+from kit.graph.shapes.formulas import Formulas, Series
+from kit.graph.shapes.program import FUNCTION_BODY, Program
+from kit.graph.shapes.propagation import Run, ShapeEngine
+from kit.graph.shapes.sizes import Sample, furthest_sizes, sample_at, varied_samples
+from kit.graph.walk import Dims, declare, dims_of, graphs_in, subgraphs, unused_name
+
+# What exporters and onnx's inference make up for a size that they don't know.
+_MADE_UP = re.compile(r".*_dim_\d+|unk__\d+|\?")
+
+
+def store_shapes(
+    file: OnnxFile, sizes: Mapping[str, int] | None = None, *, refresh: bool = False
+) -> list[str]:
+    """Fill in `file.model`, and return the values whose rank could not be found.
+
+    `sizes` are sizes of the free axes that are known to work. `refresh` discards what is stored.
+    A size that depends on the data is left empty.
+    """
+    model = file.model
+    if not refresh and not _without_shape(model) and not _made_up_names(model):
+        return []
+    if refresh:
+        _forget(model)
+    engine = ShapeEngine(file)
+    samples = _samples(engine, sizes)
+    runs = [sample.run for sample in samples]
+    writer = _Writer(samples, _made_up_names(model), shapes_to_withhold(engine, runs), refresh)
+    writer.write(engine.program, runs)
+    if writer.left_gaps or _without_shape(model):
+        _fill_from_onnx(model)
+    return _without_shape(model)
+
+
+def _values(graph: GraphProto) -> dict[str, ValueInfoProto]:
+    return {value.name: value for value in (*graph.value_info, *graph.output)}
+
+
+def _has_shape(value: ValueInfoProto | None) -> bool:
+    if value is None:
+        return False
+    kind = value.type.WhichOneof("value")
+    return value.type.tensor_type.HasField("shape") if kind == "tensor_type" else bool(kind)
+
+
+def _without_shape(model: ModelProto) -> list[str]:
+    missing = []
+    for graph in graphs_in(model.graph):
+        values = _values(graph)
+        names = (name for node in graph.node for name in node.output if name)
+        missing += [name for name in names if not _has_shape(values.get(name))]
+    return missing
+
+
+def _names(values: Any) -> set[str]:
+    return {dim for value in values for dim in dims_of(value) or () if isinstance(dim, str)}
+
+
+def _made_up_names(model: ModelProto) -> set[str]:
+    stated = (value for graph in graphs_in(model.graph) for value in _values(graph).values())
+    return set(filter(_MADE_UP.fullmatch, _names(stated))) - _names(model.graph.input)
+
+
+def _forget(model: ModelProto) -> None:
+    for graph in graphs_in(model.graph):
+        # Types stay, since nothing else tells what an unknown operator gives.
+        made = {name for node in graph.node for name in node.output}
+        for index in reversed(range(len(graph.value_info))):
+            if graph.value_info[index].name not in made:
+                del graph.value_info[index]
+        values = list(graph.value_info)
+        for node in graph.node:
+            # A Loop's counter and condition never change, and runtimes need their shapes.
+            first = 2 if node.op_type == "Loop" else 0
+            values += [v for body in subgraphs(node) for v in (*body.input[first:], *body.output)]
+        for value in values:
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+
+
+def _samples(engine: ShapeEngine, hint: Mapping[str, int] | None) -> list[Sample]:
+    base = sample_at(engine, furthest_sizes(engine, hint))
+    samples = varied_samples(engine, base) if base else []
+    # An axis that took one size only may take others that weren't tried, so it counts as unknown.
+    free = [name for name in engine.axes if len({sample.sizes[name] for sample in samples}) > 1]
+    if base and len(free) == len(engine.axes):
+        return samples
+    settings = dict.fromkeys(tuple(s.sizes[name] for name in free) for s in samples) or [()]
+    known = [dict(zip(free, setting, strict=True)) for setting in settings]
+    return [Sample(sizes, engine.run(engine.inputs_at(sizes))) for sizes in known]
+
+
+class _Writer:
+    def __init__(
+        self, samples: Sequence[Sample], made_up: set[str], withheld: dict[str, bool], refresh: bool
+    ) -> None:
+        self.formulas = Formulas([sample.sizes for sample in samples])
+        self.made_up, self.withheld, self.refresh = made_up, withheld, refresh
+        self.left_gaps = False
+        self.taken = _names(_values(samples[0].run.program.graph).values()) | set(samples[0].sizes)
+        self.unexplained: dict[str, dict[Series, str]] = {}  # by value
+
+    def write(self, program: Program, runs: Sequence[Run]) -> None:
+        graph = program.graph
+        values, outputs = _values(graph), set(program.outputs)
+        origins = {name: step.reads for step in program.steps for name in step.outputs if name}
+        origins.update((name, ()) for name in program.outputs if name not in origins)
+        if self.refresh:
+            bare = {value.name: value for value in graph.input if not _has_shape(value)}
+            values.update(bare)
+            origins.update(dict.fromkeys(bare, ()))
+        for name, reads in origins.items():
+            facts = [run.facts.get(name, UNKNOWN) for run in runs]
+            if all(fact.has_type for fact in facts):
+                value = values[name] if name in values else graph.value_info.add(name=name)
+                self._store(value, facts, reads, is_output=name in outputs)
+        entered = [{inner.program: inner for inner in run.inner} for run in runs]
+        for body in _subgraphs(program):
+            # A branch that only some sizes take has too few samples to go by.
+            if all(body in inner for inner in entered):
+                self.write(body, [inner[body] for inner in entered])
+
+    def _store(
+        self, value: ValueInfoProto, facts: list[Fact], reads: Sequence[str], is_output: bool
+    ) -> None:
+        if facts[0].container:
+            if not _has_shape(value):
+                value.type.CopyFrom(reduce(Fact.union, facts).to_type())
+            return
+        stated, found = dims_of(value), self._dims(value.name, facts, reads)
+        if found and value.name in self.withheld:
+            names = tuple(dim if isinstance(dim, str) else None for dim in found)
+            found = names if self.withheld[value.name] else None
+        if stated is not None:
+            stated = tuple(None if dim in self.made_up else dim for dim in stated)
+            if found is None or (len(found) != len(stated) and not self.refresh):
+                found = stated
+            elif len(found) == len(stated):
+                pairs = zip(stated, found, strict=True)
+                found = tuple(self._choose(old, new) for old, new in pairs)
+        self.left_gaps |= found is None or None in found
+        keeps_type = is_output and value.type.tensor_type.elem_type
+        declare(value, keeps_type or facts[0].dtype, found)
+
+    def _choose(self, stated: int | str | None, found: int | str | None) -> int | str | None:
+        if self.refresh:
+            return stated if found is None and isinstance(stated, str) else found
+        return found if stated is None else stated
+
+    def _dims(self, name: str, facts: list[Fact], reads: Sequence[str]) -> Dims | None:
+        shapes = [fact.shape for fact in facts if fact.shape is not None]
+        if len(shapes) < len(facts) or len(set(map(len, shapes))) > 1:
+            return None
+        return tuple(
+            None if None in series else self._dim(name, cast(Series, series), reads)
+            for series in zip(*shapes, strict=True)
+        )
+
+    def _dim(self, name: str, series: Series, reads: Sequence[str]) -> int | str:
+        if (formula := self.formulas.fit(series)) is not None:
+            return formula
+        sources = (self.unexplained.get(source, {}) for source in reads)
+        label = next((labels[series] for labels in sources if series in labels), None)
+        if label is None:
+            axes = "_".join(self.formulas.axes_behind(series)) or "inputs"
+            label = unused_name(f"from_{axes}_{len(self.taken)}", self.taken)
+        self.unexplained.setdefault(name, {})[series] = label
+        return label
+
+
+def _subgraphs(program: Program) -> Iterator[Program]:
+    """Functions are left out: each call may have other shapes."""
+    for step in program.steps:
+        yield from (body for name, body in step.bodies.items() if name != FUNCTION_BODY)
+
+
+def _fill_from_onnx(model: ModelProto) -> None:
+    """Fill the gaps with onnx's symbolic inference, less the names that it makes up."""
+    try:
+        inferred = infer_shapes(model)
+    except (InferenceError, ValidationError, ValueError, RuntimeError):
+        return
+    for graph, other in zip(graphs_in(model.graph), graphs_in(inferred.graph), strict=True):
+        values = _values(graph)
+        for name, found in _values(other).items():
+            dims = dims_of(found)
+            if dims is None:
+                if name not in values and found.type.WhichOneof("value"):
+                    graph.value_info.append(found)
+                continue
+            value = values[name] if name in values else graph.value_info.add(name=name)
+            dims = tuple(None if str(dim).startswith("unk__") else dim for dim in dims)
+            stated = dims_of(value)
+            if stated is None or len(stated) == len(dims):
+                pairs = zip(stated or dims, dims, strict=True)
+                merged = tuple(new if old is None else old for old, new in pairs)
+                declare(value, found.type.tensor_type.elem_type, merged)

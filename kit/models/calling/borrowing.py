@@ -1,0 +1,157 @@
+"""Using the caller's model and giving it back as it was."""
+
+import copy
+import inspect
+import itertools
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from kit.core.errors import KitError
+from kit.core.process import interrupts
+
+_WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+
+
+def unwrap(model: Any) -> nn.Module:
+    """The module inside DataParallel and torch.compile."""
+    if isinstance(model, type) and issubclass(model, nn.Module):
+        raise KitError(f"{model.__name__} is a class. Pass an instance: {model.__name__}(...).")
+    if not isinstance(model, nn.Module):
+        raise KitError(
+            f"Expected a torch.nn.Module, and got a {type(model).__name__}. "
+            "kit.load_model opens names and files."
+        )
+    if isinstance(model, _WRAPPERS):
+        return unwrap(model.module)
+    return unwrap(model._orig_mod) if "_orig_mod" in dict(model.named_children()) else model
+
+
+def weights_of(model: nn.Module) -> Iterator[torch.Tensor]:
+    return itertools.chain(model.parameters(), model.buffers())
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next((weight.device for weight in weights_of(model)), torch.device("cpu"))
+
+
+def float_type_of(model: nn.Module) -> torch.dtype:
+    return next((w.dtype for w in weights_of(model) if w.is_floating_point()), torch.float32)
+
+
+def parameters_of(model: nn.Module) -> list[inspect.Parameter]:
+    """The parameters of `forward`."""
+    if schema := getattr(model.forward, "schema", None):  # TorchScript
+        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        return [
+            inspect.Parameter(
+                argument.name.replace(".", "_"),
+                kind,
+                default=argument.default_value if argument.has_default_value() else empty,
+                annotation=str(argument.type),
+            )
+            for argument in schema.arguments[1:]
+        ]
+    return list(inspect.signature(model.forward).parameters.values())
+
+
+@contextmanager
+def seeded(seed: int = 0) -> Iterator[None]:
+    """Repeatable random numbers, with the caller's random state put back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(gpus):
+            torch.default_generator.manual_seed(seed)
+            random.seed(seed)
+            np.random.seed(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+@contextmanager
+def _undoing() -> Iterator[ExitStack]:
+    """Callbacks that an interrupt can't stop halfway."""
+    undo = ExitStack()
+    try:
+        yield undo
+    finally:
+        with interrupts.deferred():
+            undo.close()
+
+
+@contextmanager
+def state_restored(model: nn.Module) -> Iterator[None]:
+    """Undo what running or tracing leaves on a model: cached grids, counters, fake tensors."""
+    with _undoing() as undo:
+        for module in model.modules():
+            if isinstance(module, torch.jit.ScriptModule):
+                continue
+            state = vars(module)
+            for holder in (state, *state.values()):
+                if isinstance(holder, dict | list):
+                    undo.callback(_refill, holder, copy.copy(holder))
+            clones = {k: v.clone() for k, v in module._buffers.items() if v is not None}
+            module._buffers.update(clones)
+        yield
+
+
+def _refill(holder: Any, content: Any) -> None:
+    holder.clear()
+    holder.update(content) if isinstance(holder, dict) else holder.extend(content)
+
+
+@contextmanager
+def borrowed(model: Any) -> Iterator[nn.Module]:
+    """The unwrapped model in eval mode, computing as an exported graph would."""
+    model = unwrap(model)
+    modes = [(module, module.training) for module in model.modules()]
+    with _undoing() as undo:
+        undo.callback(_restore_modes, modes)
+        undo.enter_context(seeded())
+        undo.enter_context(state_restored(model))
+        if any(training for _, training in modes):
+            undo.callback(_train, model, model.training)  # eval() may have merged weights
+            _train(model, False)
+        # The fused attention path can't be exported, and it zeroes padded positions.
+        undo.callback(
+            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
+        )
+        torch.backends.mha.set_fastpath_enabled(False)
+        undo.enter_context(_full_precision_products())
+        if device_of(model).type == "cuda":  # TF32 keeps only three digits
+            undo.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
+        yield model
+
+
+@contextmanager
+def _full_precision_products() -> Iterator[None]:
+    """Training scripts often let float32 products run in TF32 or bfloat16. A file's never do."""
+    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    with ExitStack() as undo:
+        if any(backend.fp32_precision in ("tf32", "bf16") for backend in backends):
+            for backend in backends:
+                undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            with suppress(RuntimeError):  # torch won't read this switch if the newer ones were used
+                undo.callback(
+                    torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+                )
+            torch.set_float32_matmul_precision("highest")
+        yield
+
+
+def _train(model: nn.Module, mode: bool) -> None:
+    with suppress(NotImplementedError):  # an exported program has no modes
+        model.train(mode)
+
+
+def _restore_modes(modes: list[tuple[nn.Module, bool]]) -> None:
+    for module, training in modes:
+        module.training = training

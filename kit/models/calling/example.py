@@ -1,0 +1,243 @@
+"""From whatever the user gave as `inputs` and `dynamic`, to an example that the model accepts."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from kit.core.datafiles import fit_picture
+from kit.core.errors import KitError
+from kit.core.specs import InputSpec, check_size, is_shape, match_names, parse_specs, shape_text
+from kit.models.calling import trees
+from kit.models.calling.adapters import entry_point
+from kit.models.calling.borrowing import device_of, float_type_of, parameters_of
+from kit.models.calling.footprint import footprint_of, require_room
+from kit.models.calling.inputs import Inputs, TensorInfo, dtype_name
+from kit.models.calling.torch_runner import TorchRunner, to_array
+from kit.models.probing.inference import find_inputs
+from kit.models.probing.watch import Outcome, watch
+from kit.models.tracing.tracer import Tracer
+from kit.parity.trials.data import Slot
+
+_EXPLAIN_TIME = 15.0
+NamedAxes = dict[str, dict[int, str]]
+
+
+@dataclass
+class Example:
+    """Arguments that a borrowed model has accepted."""
+
+    runner: TorchRunner
+    named_axes: NamedAxes  # those that the user named in a spec, as N in N,3,224,224
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.runner.inputs
+
+    def slots(self, axes: Sequence[dict[int, str]]) -> list[Slot]:
+        rows = zip(self.inputs.tensors, self.inputs.values, axes, strict=True)
+        return [Slot(i.name, to_array(tensor), named, i.index_limit) for i, tensor, named in rows]
+
+
+def example_for(model: nn.Module, given: Any) -> Example:
+    """Raises KitError, saying what the model wants, if it refuses what was given."""
+    if not _is_spec(model, given):
+        return Example(_started(model, form_of(model, given)), {})
+    inputs, named_axes = _from_specs(model, parse_specs(given))
+    return Example(_started(model, inputs), named_axes)
+
+
+def form_of(model: nn.Module, given: Any) -> Inputs:
+    """The arguments that `given` describes, which the model may yet refuse.
+
+    A tensor that was given as a shape is on the meta device, and takes no memory.
+    """
+    if given is None:
+        return find_inputs(model)
+    if not _is_spec(model, given):
+        return _from_objects(model, given)
+    return _from_specs(model, parse_specs(given))[0]
+
+
+def plain_form(model: nn.Module, given: Any) -> Inputs | None:
+    """Tensors passed straight to `forward`, if `given` is shapes with every size stated."""
+    if given is None or isinstance(given, Inputs) or next(trees.leaves(given), None):
+        return None
+    specs = parse_specs(given)
+    with suppress(KitError):
+        if all(not spec.picture and None not in spec.shape for spec in specs):
+            return _filled(model, _plain_call(model, specs), specs)[0]
+    return None
+
+
+def _is_spec(model: nn.Module, given: Any) -> bool:
+    """False for real arguments. A dict of tensors that the model refuses names the inputs."""
+    if given is None or isinstance(given, Inputs):
+        return False
+    if next(trees.leaves(given), None) is None:
+        return True
+    if not isinstance(given, Mapping) or not all(
+        torch.is_tensor(v) or is_shape(v) for v in given.values()
+    ):
+        return False
+    if all(map(torch.is_tensor, given.values())) and {p.name for p in parameters_of(model)} >= set(
+        given
+    ):
+        return False
+    return not _watched(model, _from_objects(model, given)).ok
+
+
+def _from_objects(model: nn.Module, given: Any) -> Inputs:
+    if isinstance(given, Inputs):
+        inputs = Inputs.of(model, given.args, given.kwargs)
+        for info, known in zip(inputs.tensors, given.tensors, strict=False):
+            info.index_limit, info.scale = known.index_limit, known.scale
+        return inputs
+    if isinstance(given, tuple):
+        return Inputs.of(model, given, {})
+    parameters = parameters_of(model)
+    names = {parameter.name for parameter in parameters}
+    required = [p for p in parameters if p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD]
+    if isinstance(given, Mapping) and (names & set(given) or len(required) != 1):
+        return Inputs.of(model, (), dict(given))
+    if isinstance(given, list) and len(given) == len(required) > 1:
+        return Inputs.of(model, given, {})
+    return Inputs.of(model, (given,), {})
+
+
+def _from_specs(model: nn.Module, specs: list[InputSpec]) -> tuple[Inputs, NamedAxes]:
+    """Specs say nothing of lists, dicts and index ranges, so probing supplies those if needed."""
+    plain = _plain_call(model, specs)
+    settled = all(not s.picture and None not in s.shape[1:] for s in specs)
+    filled = None
+    with suppress(KitError):
+        filled = _filled(model, plain, specs)
+    if filled and settled:
+        trace = Tracer(model, filled[0]).trace(filled[0].shapes)
+        # A call that got through a layer has the right structure, whatever fails later.
+        complete = (
+            trace.failure and trace.failure.operation and any(la.parameters for la in trace.layers)
+        )
+        if not trace.failure or (complete and len(specs) == 1):
+            return filled
+    try:
+        found = find_inputs(model)
+    except KitError:
+        return _filled(model, plain, specs)
+    names = [info.name for info in found.tensors]
+    if filled and (len(specs) > len(names) or any(s.name not in (None, *names) for s in specs)):
+        return filled
+    return _filled(model, found, specs)
+
+
+def _plain_call(model: nn.Module, specs: list[InputSpec]) -> Inputs:
+    """One tensor for each spec, passed straight to `forward`."""
+    names = [p.name for p in parameters_of(model) if p.kind != p.VAR_KEYWORD]
+    blank = torch.empty(0, dtype=float_type_of(model))
+    if all(spec.name in names for spec in specs):
+        chosen = [name for name in names if any(spec.name == name for spec in specs)]
+        if chosen != names[: len(chosen)]:
+            return Inputs.of(model, (), dict.fromkeys(chosen, blank))
+        return Inputs.of(model, [blank] * len(specs), {})
+    inputs = Inputs.of(model, [blank] * len(specs), {})
+    if len(specs) == 1 or not any(spec.name in names for spec in specs):
+        for info, spec in zip(inputs.tensors, specs, strict=True):
+            info.name = spec.name or info.name
+    return inputs
+
+
+def _filled(model: nn.Module, form: Inputs, specs: list[InputSpec]) -> tuple[Inputs, NamedAxes]:
+    infos = [replace(info) for info in form.tensors]
+    if len(specs) == len(infos) == 1:  # a name that the model doesn't know is the name wanted
+        infos[0].name = specs[0].name or infos[0].name
+    matched = match_names(specs, [info.name for info in infos], type(model).__name__)
+    given = {i.name: _tensor(matched[i.name], i) for i in infos if i.name in matched}
+    named_axes = {name: spec.axes for name, spec in matched.items()}
+    lead = next(info for info in infos if info.name in given)
+    new = tuple(given[lead.name].shape)
+    for info in infos:
+        if info.name not in given:  # an input that was left out follows the first that was given
+            shared = len(new) if info.shape == lead.shape else int(info.shape[:1] == lead.shape[:1])
+            shape = new[:shared] + info.shape[shared:]
+            given[info.name] = _blank(shape, info.dtype)
+            named_axes[info.name] = {a: n for a, n in named_axes[lead.name].items() if a < shared}
+    ready = [given[info.name] for info in infos]
+    ready = [tensor if tensor.is_meta else tensor.to(device_of(model)) for tensor in ready]
+    for info, tensor in zip(infos, ready, strict=True):
+        info.shape, info.dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
+        if tensor.is_meta and "int" not in info.dtype:
+            info.index_limit = None
+    args, kwargs = form.arguments_with(ready)
+    return Inputs(args, kwargs, infos), named_axes
+
+
+def _tensor(spec: InputSpec, info: TensorInfo) -> torch.Tensor:
+    if spec.data is not None and spec.picture:
+        fitted = fit_picture(
+            spec.data, info.shape if len(info.shape) > 1 else (1, 3, None, None), "float32"
+        )
+        return torch.from_numpy(fitted * (info.scale if "float" in info.dtype else 255)).to(
+            getattr(torch, info.dtype)
+        )
+    if spec.data is not None:
+        tensor = torch.from_numpy(np.array(spec.data, spec.data.dtype.newbyteorder("="), order="C"))
+        # NumPy saves float64 unless told otherwise, which says nothing about the model.
+        follow = tensor.dtype == torch.float64 and "float" in info.dtype
+        return tensor.to(getattr(torch, info.dtype)) if follow else tensor
+    usual = info.shape if len(info.shape) == len(spec.shape) else (1,) * len(spec.shape)
+    shape = [size or fallback or 1 for size, fallback in zip(spec.shape, usual, strict=True)]
+    return _blank(shape, spec.dtype or info.dtype)
+
+
+def _blank(shape: Sequence[int], dtype: str) -> torch.Tensor:
+    check_size(shape)
+    return torch.empty(tuple(shape), dtype=getattr(torch, dtype), device="meta")
+
+
+def _fill_blanks(model: nn.Module, inputs: Inputs) -> None:
+    """Raises TooLarge first, if the model couldn't be run on them."""
+    found = footprint_of(model, inputs, inputs.shapes, entry_point(model).call)
+    require_room(model, inputs.shapes, found)
+    if any(tensor.is_meta for tensor in inputs.values):
+        pairs = zip(inputs.tensors, inputs.values, strict=True)
+        tensors = [info.dummy().to(device_of(model)) if t.is_meta else t for info, t in pairs]
+        inputs.args, inputs.kwargs = inputs.arguments_with(tensors)
+
+
+def _watched(model: nn.Module, inputs: Inputs) -> Outcome:
+    _fill_blanks(model, inputs)
+    tensors = [tensor.detach().to(device_of(model), copy=True) for tensor in inputs.values]
+    args, kwargs = inputs.arguments_with(tensors)
+    return watch(model, tensors, lambda: entry_point(model).call(*args, **kwargs))
+
+
+def _started(model: nn.Module, inputs: Inputs) -> TorchRunner:
+    """Call the model once, to learn its outputs and the ranges of its indices."""
+    outcome = _watched(model, inputs)
+    if not outcome.ok:
+        raise _refusal(model, inputs, outcome)
+    for index, limit in outcome.index_limits.items():
+        inputs.tensors[index].index_limit = limit
+    runner = TorchRunner(model, inputs)
+    runner.name_outputs(outcome.result)
+    return runner
+
+
+def _refusal(model: nn.Module, inputs: Inputs, outcome: Outcome) -> KitError:
+    given = "; ".join(f"{t.name}: {shape_text(t.shape)}, {t.dtype}" for t in inputs.tensors)
+    lines = [
+        f"{type(model).__name__} doesn't take this input ({given}).",
+        f"  error  {outcome.reason}",
+    ]
+    if outcome.source:
+        lines.append(f"  at     {outcome.source}")
+    with suppress(KitError):
+        lines.append(f"  wants  {find_inputs(model, _EXPLAIN_TIME).call}")
+        lines.append(
+            "Leave the input out to use that one. kit.infer_inputs(model) lists the rules."
+        )
+    return KitError("\n".join(lines))

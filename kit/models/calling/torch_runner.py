@@ -1,0 +1,77 @@
+"""Running a PyTorch model on arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from kit.core.errors import first_line
+from kit.core.process.memory import Footprint, Shapes
+from kit.core.source import source_of_error
+from kit.models.calling import trees
+from kit.models.calling.adapters import entry_point
+from kit.models.calling.borrowing import device_of, weights_of
+from kit.models.calling.footprint import footprint_of, require_room
+from kit.models.calling.inputs import Inputs, dtype_name
+from kit.runtimes.runner import RunError
+
+
+def to_array(tensor: torch.Tensor) -> np.ndarray:
+    """A copy in the form that ONNX has for it: complex numbers gain an axis of two."""
+    tensor = tensor.detach().cpu()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
+
+
+class TorchRunner:
+    """Expects a model that is `borrowed`."""
+
+    label = "PyTorch"
+
+    def __init__(self, model: nn.Module, inputs: Inputs) -> None:
+        self.model, self.inputs = model, inputs
+        self.entry = entry_point(model)
+        self.output_names: list[str] = []
+        self.output_paths: list[trees.Path] = []
+        self.constant_outputs: set[str] = set()
+        self.unordered_outputs: set[str] = set()
+        tensors = [*weights_of(model), *inputs.values]
+        self.float_types = {dtype_name(t.dtype) for t in tensors if t.is_floating_point()}
+        self._footprints: dict[tuple, Footprint] = {}
+
+    def footprint(self, shapes: Shapes) -> Footprint:
+        """`shapes` are those of arrays, in which complex numbers have an axis more."""
+        pairs = zip(shapes, self.inputs.values, strict=True)
+        key = tuple(tuple(shape[:-1] if like.is_complex() else shape) for shape, like in pairs)
+        if key not in self._footprints:
+            self._footprints[key] = footprint_of(self.model, self.inputs, key, self.entry.call)
+        return self._footprints[key]
+
+    def tensors(self, arrays: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        """Raises TooLarge if the model couldn't be run on them."""
+        shapes = [array.shape for array in arrays]
+        require_room(self.model, shapes, self.footprint(shapes))
+        pairs = zip(arrays, self.inputs.values, strict=True)
+        device = device_of(self.model)
+        # torch.tensor copies, so a model that works in place leaves the arrays alone.
+        tensors = [(torch.tensor(array, device=device), like) for array, like in pairs]
+        return [(torch.view_as_complex(t) if e.is_complex() else t).to(e.dtype) for t, e in tensors]
+
+    def call(self, tensors: Sequence[torch.Tensor]) -> Any:
+        args, kwargs = self.inputs.arguments_with(tensors)
+        try:
+            with torch.no_grad():
+                return self.entry.call(*args, **kwargs)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {first_line(error)}"
+            raise RunError(reason, source_of_error(error)) from error
+
+    def name_outputs(self, result: Any) -> None:
+        self.output_paths = [path for path, _ in trees.result_leaves(result)]
+        self.output_names = trees.names_for(self.output_paths, "output")
+
+    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [to_array(t) for _, t in trees.result_leaves(self.call(self.tensors(arrays)))]

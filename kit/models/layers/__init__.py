@@ -1,0 +1,1 @@
+"""A model's layers beside a file's values."""

@@ -1,0 +1,247 @@
+"""Pairing a model's layers with a file's values, during one run with hooks.
+
+Each activation is compared as it is made, so in-place operations can't spoil it and none is kept.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from kit.graph.provenance import module_of
+from kit.models.calling import trees
+from kit.models.calling.torch_runner import TorchRunner, to_array
+from kit.models.layers.weights import is_conv_norm
+from kit.parity.layers.file_pairs import UNRELATED, resized
+from kit.parity.layers.rows import LayerComparison, closest, compare_layer, misshapen_layer
+from kit.parity.layers.tapped import Tapped
+
+
+def _within(name: str, module: str) -> bool:
+    return not module or name == module or name.startswith(f"{module}.")
+
+
+class _Scopes:
+    """Which of the file's nodes and values belong to which module."""
+
+    def __init__(self, file: Tapped, modules: set[str]) -> None:
+        self.file = file
+        resolve = cache(partial(_resolve, modules))
+        self.owner = {node.name: resolve(module_of(node)) for node in file.nodes}
+        self.known = any(self.owner.values())
+        self.inside: dict[str, list[Any]] = {}
+        for node in file.nodes:
+            parts = self.owner[node.name].split(".")
+            for name in {".".join(parts[:depth]) for depth in range(len(parts) + 1)}:
+                self.inside.setdefault(name, []).append(node)
+
+    def made_by(self, module: str) -> list[str]:
+        if not self.known:
+            return list(self.file.producer)
+        return [name for node in self.inside.get(module, ()) for name in node.output]
+
+    def leaving(self, module: str) -> list[str]:
+        def is_read_outside(value: str) -> bool:
+            readers = self.file.readers.get(value, ())
+            outside = any(not _within(self.owner[node.name], module) for node in readers)
+            return outside or value in self.file.output_names
+
+        return [value for value in self.made_by(module) if not self.known or is_read_outside(value)]
+
+    def entering(self, module: str) -> list[str]:
+        own = set(self.made_by(module))
+        return [
+            name for node in self.inside.get(module, ()) for name in node.input if name not in own
+        ]
+
+    def nodes_behind(self, value: str, module: str, stops: set[str]) -> list[str]:
+        """The module's nodes on the way to `value`, back to values that were paired before."""
+        found: dict[str, None] = {}
+        pending = [value]
+        while pending:
+            node = self.file.producer.get(pending.pop())
+            if node is None or node.name in found or node.name not in self.owner:
+                continue
+            if not found or not self.known or _within(self.owner[node.name], module):
+                found[node.name] = None
+                pending += [name for name in node.input if name not in stops]
+        return list(found)[::-1]
+
+
+def _resolve(modules: set[str], scope: str | None) -> str:
+    """The module that a scope means, without a wrapper's prefix or a second call's `_1` or `@1`."""
+    parts = (scope or "").split(".")
+    for start in range(min(len(parts), 3)):
+        name = ""
+        for part in parts[start:]:
+            options = [f"{name}.{p}".lstrip(".") for p in (part, re.sub(r"[_@]\d+$", "", part))]
+            if not (found := next((option for option in options if option in modules), "")):
+                break
+            name = found
+        if name:
+            return name
+    return ""
+
+
+class _Pairing:
+    def __init__(self, model: nn.Module, file: Tapped) -> None:
+        self.modules = dict(model.named_modules())
+        self.file, self.scopes = file, _Scopes(file, set(self.modules))
+        self.rows: list[LayerComparison] = []
+        self.layers: list[str] = []  # each call of an innermost module that did something
+        self.calls: Counter[str] = Counter()
+        self.paired: set[str] = set()
+        self.running: list[list[Any]] = []  # [name, whether a child ran, the input, its origin]
+        # What each tensor is, as long as nothing has written to it: a row, or unpaired layers.
+        self.origins = WeakIdKeyDictionary()
+
+    def _origin(self, tensor: torch.Tensor | None) -> Any:
+        version, origin = (
+            self.origins.get(tensor, (None, None)) if tensor is not None else (None, None)
+        )
+        return origin if tensor is not None and version == tensor._version else None
+
+    def enter(self, name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
+        tensor = _first_float((args, kwargs))
+        if self.running:
+            self.running[-1][1] = True
+            if tensor is not None and self._origin(tensor) is None and self.scopes.known:
+                # Its parent's own code made this, and must get the blame if it is wrong.
+                parent = self.running[-1][0]
+                if row := self._row(parent, tensor, self.scopes.entering(name)):
+                    row.before = name
+                    self._add(row, tensor)
+        self.running.append(
+            [name, False, tensor, self._origin(tensor), tensor is not None and tensor._version]
+        )
+
+    def leave(self, module: nn.Module, args: Any, result: Any) -> None:
+        name, has_children, given, origin, version = self.running.pop()
+        tensor = _first_float(result)
+        if tensor is None or (has_children and self._origin(tensor) is not None):
+            return
+        unchanged = tensor is given and tensor._version == version
+        if unchanged and not (self.scopes.known and self.scopes.made_by(name)):
+            return
+        if not has_children:
+            self.layers.append(name)
+            self.calls[name] += 1
+        is_repeat = self.calls[name] > 1
+        row = self._row(name, tensor, self.scopes.leaving(name))
+        if (
+            self.scopes.known
+            and not has_children
+            and (row is None or row.relative_error > 1e-3 or is_repeat)
+        ):
+            # A module that feeds itself has no value that leaves it after the first call.
+            inner = self._row(name, tensor, self.scopes.made_by(name))
+            row = (
+                inner
+                if inner and inner.relative_error < (row.relative_error if row else UNRELATED) / 10
+                else row
+            )
+        if has_children:
+            if row:
+                self._add(row, tensor)
+            return
+        before = origin if isinstance(origin, list) else []
+        if row:
+            self._group(row, [*before, name])
+            self._add(row, tensor)
+        elif not self._joins(origin, name, tensor):
+            if tensor is result and (row := self._misshapen(name, tensor)):
+                self._group(row, [*before, name])
+                self.rows.append(row)
+            self.origins[tensor] = (tensor._version, [] if row else [*before, name])
+
+    def _misshapen(self, name: str, tensor: torch.Tensor) -> LayerComparison | None:
+        ours = _array(tensor)
+        value = self.scopes.known and resized(ours, self.scopes.leaving(name), self.file)
+        if not value:
+            return None
+        nodes = self.scopes.nodes_behind(value, name, self.paired)
+        return misshapen_layer(name, "", ours, value, self.file.values[value], nodes)
+
+    def _joins(self, earlier: Any, name: str, tensor: torch.Tensor) -> bool:
+        """A layer with no node of its own may have been folded into the one before it."""
+        if (
+            not isinstance(earlier, LayerComparison)
+            or earlier.shape != tuple(tensor.shape)
+            or earlier.before
+        ):
+            return False
+        fused = compare_layer(
+            earlier.name,
+            "",
+            _array(tensor),
+            earlier.value,
+            self.file.values[earlier.value],
+            earlier.nodes,
+        )
+        if fused.relative_error > earlier.relative_error and not is_conv_norm(
+            self.modules[earlier.name], self.modules[name]
+        ):
+            return False
+        self._group(fused, [*earlier.members, name])
+        latest_first = reversed(range(len(self.rows)))
+        self.rows[next(i for i in latest_first if self.rows[i] is earlier)] = fused
+        self.origins[tensor] = (tensor._version, fused)
+        return True
+
+    def _group(self, row: LayerComparison, members: list[str]) -> None:
+        row.members = members
+        row.kind = " + ".join(type(self.modules[member]).__name__ for member in members)
+        weighted = (
+            member
+            for member in members
+            if next(self.modules[member].parameters(), None) is not None
+        )
+        row.name = next(weighted, members[-1])
+
+    def _row(self, name: str, tensor: torch.Tensor, names: Sequence[str]) -> LayerComparison | None:
+        ours = _array(tensor)
+        fresh = [value for value in names if value not in self.paired]
+        value = closest(ours, fresh, self.file.values)
+        if value is None:
+            return None
+        nodes = self.scopes.nodes_behind(value, name, self.paired)
+        row = compare_layer(
+            name, type(self.modules[name]).__name__, ours, value, self.file.values[value], nodes
+        )
+        return row if self.scopes.known or row.relative_error < UNRELATED else None
+
+    def _add(self, row: LayerComparison, tensor: torch.Tensor) -> None:
+        self.rows.append(row)
+        self.paired.add(row.value)
+        self.origins[tensor] = (tensor._version, row)
+
+
+def _first_float(tree: Any) -> torch.Tensor | None:
+    return next((t for _, t in trees.leaves(tree) if t.is_floating_point() and t.numel()), None)
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    shareable = tensor.is_cpu and tensor.dtype != torch.bfloat16
+    return tensor.detach().numpy() if shareable else to_array(tensor)
+
+
+def pair_model(
+    runner: TorchRunner, arrays: Sequence[np.ndarray], file: Tapped
+) -> tuple[list[LayerComparison], list[str]]:
+    """A row for each layer that has a partner, and the names of all that could have."""
+    pairing = _Pairing(runner.model, file)
+    with ExitStack() as hooks:
+        for name, module in pairing.modules.items():
+            if not isinstance(module, torch.jit.ScriptModule):
+                enter = partial(pairing.enter, name)
+                hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
+                hooks.enter_context(module.register_forward_hook(pairing.leave))
+        runner.call(runner.tensors(arrays))
+    return pairing.rows, pairing.layers

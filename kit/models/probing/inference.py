@@ -1,0 +1,109 @@
+"""`infer_inputs`: the arguments that a model accepts, found by probing it."""
+
+import io
+import time
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+from torch.fx import GraphModule
+
+from kit.core import progress
+from kit.core.errors import KitError
+from kit.core.process.quiet import captured
+from kit.models.calling.borrowing import borrowed
+from kit.models.calling.inputs import Inputs
+from kit.models.calling.torch_runner import TorchRunner
+from kit.models.probing.axes import describe_axes
+from kit.models.probing.batch import batch_axes
+from kit.models.probing.guess import Guess, arguments, leaves_of, replaced
+from kit.models.probing.search import Attempt, Search, call_with
+from kit.render.calls import recorded
+from kit.runtimes.runner import RunError
+
+TIME_LIMIT = 60.0
+_AXIS_TIME = 12.0
+
+
+@recorded
+def infer_inputs(model: Any, *, time_limit: float = TIME_LIMIT) -> Inputs:
+    """Find arguments that `model` accepts, and which sizes each axis may take.
+
+    No new call of the model starts after `time_limit` seconds. Raises KitError, with what was
+    learned, if no arguments were found.
+    """
+    deadline = time.monotonic() + time_limit
+    with progress.shown(), borrowed(model) as module:
+        inputs = find_inputs(module, time_limit)
+        progress.step("Trying other sizes")
+        with captured(io.StringIO()):
+            runner = TorchRunner(module, inputs)
+            for info, axis in zip(inputs.tensors, batch_axes(runner), strict=True):
+                info.batch_axis = axis
+            describe_axes(runner, min(deadline, time.monotonic() + _AXIS_TIME))
+    return inputs
+
+
+def find_inputs(model: nn.Module, time_limit: float = TIME_LIMIT) -> Inputs:
+    """Working arguments for a borrowed model, without the study of their axes."""
+    progress.step("Finding the model's input")
+    stored = getattr(model, "example_inputs", None)  # an exported program's
+    if isinstance(model, GraphModule) and stored:
+        inputs = Inputs.of(model, *stored)
+        inputs.call = inputs.as_python()
+        return inputs
+    with captured(io.StringIO()):
+        search = Search(model, time.monotonic() + time_limit)
+        best = search.run()
+        if not best.outcome.ok:
+            raise _not_found(model, best, len(search.tried), time_limit)
+        best = _as_list_of_samples(model, best)
+        inputs = Inputs.of(model, *arguments(model, best.guess))
+        for index, limit in best.outcome.index_limits.items():
+            inputs.tensors[index].index_limit = limit
+        for index in best.outcome.byte_scaled:
+            inputs.tensors[index].scale = 255
+        _fill_ranges(model, inputs)
+    inputs.call = inputs.as_python()
+    return inputs
+
+
+def _as_list_of_samples(model: nn.Module, found: Attempt) -> Attempt:
+    """A model that loops over its argument and returns a list wants a list, not a batch."""
+    if not isinstance(found.outcome.result, list):
+        return found
+    guess: Guess = found.guess
+    for index, (path, leaf) in enumerate(leaves_of(found.guess)):
+        if index in found.outcome.iterated and len(path) == 1 and len(leaf.shape) > 1:
+            guess = replaced(guess, path, [replace(leaf, shape=leaf.shape[1:], batched=False)])
+    attempt = found if guess is found.guess else call_with(model, guess)
+    return attempt if attempt.outcome.ok else found
+
+
+def _fill_ranges(model: nn.Module, inputs: Inputs) -> None:
+    """Probing used small numbers. Spread the data over its real range, if the model takes that."""
+    if not any(info.index_limit or info.scale != 1 for info in inputs.tensors):
+        return
+    tensors = inputs.dummies()
+    try:
+        TorchRunner(model, inputs).call(tensors)
+    except RunError:
+        return
+    inputs.args, inputs.kwargs = inputs.arguments_with(tensors)
+
+
+def _not_found(model: nn.Module, best: Attempt, tries: int, time_limit: float) -> KitError:
+    outcome = best.outcome
+    closest = Inputs.of(model, *arguments(model, best.guess))
+    lines = [
+        f"No input was found for {type(model).__name__} ({tries} tries, {time_limit:g} s allowed).",
+        f"  closest  {closest.as_python()}",
+        *(
+            f"  learned  {closest.tensors[index].name} first meets {layer}"
+            for index, layer in outcome.first_weight.items()
+        ),
+        f"  fails    {outcome.reason}",
+        *([f"  at       {outcome.source}"] if outcome.source else []),
+        "Supply one real example: inputs=(first_argument, second_argument, ...).",
+    ]
+    return KitError("\n".join(lines))

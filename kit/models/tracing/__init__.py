@@ -1,0 +1,1 @@
+"""`trace_shapes`: each layer's shapes, without computing."""

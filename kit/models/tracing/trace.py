@@ -1,0 +1,183 @@
+"""`trace_shapes`: every layer's shape at one size of input, and which sizes work."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from kit.core.errors import KitError
+from kit.core.specs import shape_text
+from kit.models.calling.borrowing import borrowed, unwrap
+from kit.models.calling.example import form_of, plain_form
+from kit.models.calling.inputs import Inputs
+from kit.models.probing.axes import axis_names
+from kit.models.probing.inference import find_inputs
+from kit.models.probing.size_search import Shapes, nearest_working, resized
+from kit.models.tracing.tracer import Failure, Layer, Shape, Trace, Tracer
+from kit.render.blocks import Block, Fields, Table, Verdict, count, listed, megabytes
+from kit.render.calls import recorded
+from kit.render.result import NOT_JSON, Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SEARCH_TIME = 10.0
+
+
+@recorded
+def trace_shapes(model: Any, inputs: Any = None) -> "ShapeTrace":
+    """Each layer's shapes, parameters and activation memory, or where and why the input fails."""
+    with borrowed(model) as module:
+        if plain := plain_form(module, inputs):  # the usual case, which takes one trace
+            sizer = Sizer(module, plain)
+            if not (trace := sizer.tracer.trace(plain.shapes)).failure:
+                return sizer.described(plain.shapes, trace)
+        form = form_of(module, inputs)
+        return Sizer(module, form).trace_borrowed(tuple(info.shape for info in form.tensors))
+
+
+class Sizer:
+    """One model and one form of input, traced at one size after another."""
+
+    def __init__(self, model: Any, form: Inputs) -> None:
+        self.tracer = Tracer(unwrap(model), form)
+        self.names = [info.name for info in form.tensors]
+        self._ran: Shapes | None = None
+
+    def trace(self, shapes: Sequence[Shape]) -> "ShapeTrace":
+        with borrowed(self.tracer.model):
+            return self.trace_borrowed(tuple(map(tuple, shapes)))
+
+    def trace_borrowed(self, shapes: Shapes) -> "ShapeTrace":
+        return self.described(shapes, self.tracer.trace(shapes))
+
+    def described(self, shapes: Shapes, trace: Trace) -> "ShapeTrace":
+        result = ShapeTrace(
+            "failed" if trace.failure else "passed",
+            dict(zip(self.names, shapes, strict=True)),
+            trace.layers,
+            trace.outputs,
+            trace.failure,
+            on_meta=self.tracer.on_meta,
+            sizer=self,
+        )
+        if not trace.failure:
+            self._ran = shapes
+            return result
+        working = self._ran
+        if working is None and self._found:
+            if (
+                len(self._found.tensors) == len(shapes)
+                and not self.tracer.trace(self._found.shapes).failure
+            ):
+                working = self._found.shapes
+            else:
+                result.wants = self._found.call
+        nearest = nearest_working(self.tracer, shapes, working) if working else []
+        result.nearest = [dict(zip(self.names, other, strict=True)) for other in nearest]
+        return result
+
+    @cached_property
+    def _found(self) -> Inputs | None:
+        with suppress(KitError):
+            return find_inputs(self.tracer.model, _SEARCH_TIME)
+        return None
+
+    def places(self, axis: str | int | Sequence[str | int]) -> list[tuple[int, int]]:
+        """The (input, axis) pairs meant by names such as "height", or by the first input's axes."""
+        wanted = [axis] if isinstance(axis, str | int) else list(axis)
+        names = [
+            [a.name for a in info.axes]
+            or axis_names(replace(info, batch_axis=0 if info.shape else None))
+            for info in self.tracer.form.tensors
+        ]
+        wanted = [
+            names[0][a] if isinstance(a, int) and abs(a + 0.5) < len(names[0]) else a
+            for a in wanted
+        ]
+        if unknown := [a for a in wanted if all(a not in own for own in names)]:
+            raise KitError(f"There is no axis {unknown[0]!r}. The axes are: {', '.join(names[0])}.")
+        return [
+            (i, a) for i, own in enumerate(names) for a, name in enumerate(own) if name in wanted
+        ]
+
+
+@dataclass(repr=False, eq=False)
+class ShapeTrace(Result):
+    inputs: dict[str, Shape]
+    layers: list[Layer]  # those that ran, in the order in which they finished
+    outputs: list[Shape]
+    failure: Failure | None
+    on_meta: bool  # False if the model needed real values
+    sizer: Sizer = field(metadata=NOT_JSON)
+    nearest: list[dict[str, Shape]] = field(default_factory=list)  # inputs that work
+    wants: str = ""  # a call that works, when the fault is in the input's structure
+
+    def sizes_that_work(
+        self, axis: str | int | Sequence[str | int] = -1, sizes: Iterable[int] | None = None
+    ) -> dict[int, bool]:
+        """Whether the model runs at each of `sizes` on `axis`. Other axes keep working sizes."""
+        places = self.sizer.places(axis)
+        now = list(self.inputs.values())[places[0][0]][places[0][1]]
+        base = tuple((self.nearest[0] if self.nearest else self.inputs).values())
+        tracer = self.sizer.tracer
+        with borrowed(tracer.model):
+            return {
+                size: not tracer.trace(resized(base, places, size)).failure
+                for size in (range(max(1, now - 32), now + 33) if sizes is None else sizes)
+            }
+
+    def plot(
+        self, axis: str | int | Sequence[str | int] = -1, sizes: Iterable[int] | None = None
+    ) -> "Figure":
+        """A strip that shows which sizes of `axis` work."""
+        from kit.render.size_plot import size_strip
+
+        index, position = self.sizer.places(axis)[0]
+        label = f"axis {position}" if isinstance(axis, int) else axis
+        now = list(self.inputs.values())[index][position]
+        return size_strip(
+            self.sizes_that_work(axis, sizes),
+            now,
+            label if isinstance(label, str) else listed(label),
+        )
+
+    def summary(self) -> list[Block]:
+        given, failure = _text(self.inputs.values()), self.failure
+        if failure is None:
+            parameters = sum({layer.name: layer.parameters for layer in self.layers}.values())
+            memory = megabytes(sum(layer.activation_bytes for layer in self.layers))
+            totals = f"{count(parameters, 'parameter')}, {memory} of activations"
+            return [Verdict(self.status, f"{given} gives {_text(self.outputs)}. {totals}.")]
+        place = f"in {failure.layer}" if failure.layer else "in forward"
+        fields: list[tuple[str, object]] = [
+            ("error", failure.reason),
+            ("at", failure.source),
+            (f"{failure.operation or 'it'} got", _text(failure.operands)),
+            ("works", listed([_text(other.values()) for other in self.nearest], "or")),
+            ("wants", self.wants),
+        ]
+        headline = f"{given} fails {place}, after {count(len(self.layers), 'layer')}."
+        return [Verdict(self.status, headline), Fields(fields)]
+
+    def table(self) -> Table:
+        rows = [
+            (
+                layer.name or "(model)",
+                layer.kind,
+                _text(layer.inputs),
+                _text(layer.outputs),
+                f"{layer.parameters:,}",
+                megabytes(layer.activation_bytes) if layer.activation_bytes else "in place",
+            )
+            for layer in self.layers
+        ]
+        return Table(["layer", "type", "input", "output", "parameters", "activations"], rows)
+
+    def blocks(self) -> list[Block]:
+        return self.summary() + ([self.table()] if self.layers else [])
+
+
+def _text(shapes: Iterable[Shape]) -> str:
+    return ", ".join(map(shape_text, shapes))

@@ -1,0 +1,151 @@
+"""`compare(..., layers=True)`: where the numbers start to differ, and why."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from kit.core import progress
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.provenance import source_of
+from kit.parity.comparison import Comparison
+from kit.parity.difference import measure
+from kit.parity.layers.causes import Cause, Suspect, cause_of, describe, swapped_inputs
+from kit.parity.layers.file_pairs import pair_files
+from kit.parity.layers.onset import find_onset
+from kit.parity.layers.rows import LayerComparison
+from kit.parity.layers.tapped import Tapped
+from kit.parity.tolerance import tolerance_for
+from kit.parity.trials.plan import Trial
+from kit.runtimes.onnx_runtime import OrtRunner
+from kit.runtimes.runner import RunError, Runner
+
+
+def add_layers(result: Comparison, reference: Runner, file: OnnxFile) -> None:
+    """Compare every layer on the first trial that failed, or else on the example."""
+    trial = result.telling_trial
+    if trial is None:
+        return
+    progress.step(f"Comparing every layer on {trial.label}")
+    try:
+        candidate = Tapped(file, trial.arrays)
+    except RunError as error:
+        result.notes.append(f"No layers were compared, as the file doesn't run: {error}")
+        _blame_inputs(result, file, trial)
+        return
+    if isinstance(reference, OrtRunner):
+        other = Tapped(reference.file, trial.arrays)
+        rows, layers = pair_files(other, candidate)
+    else:
+        from kit.models.layers.pairs import pair_model  # two files need no torch
+
+        other = None
+        rows, layers = pair_model(reference, trial.arrays, candidate)  # type: ignore[arg-type]
+    failed = result.status == "failed"
+    if not failed:  # then a value of another size is an exporter's shortcut, and no partner
+        rows = [row for row in rows if row.other_shape is None]
+    types = {*reference.float_types, *(value.dtype.name for value in candidate.values.values())}
+    result.layer_tolerance = tolerance_for(np.dtype("float64"), types).atol
+    members = [member for row in rows if not row.before for member in row.members]
+    result.layers, result.layers_total = rows, len(layers)
+    result.layers_paired = (Counter(members) & Counter(layers)).total()
+
+    if failed and _matches(result, trial, candidate.outputs):
+        result.fault = "runtime"
+        result.cause = Cause(
+            "optimiser",
+            "The file matches with ONNX Runtime's optimiser off, so the graph is right and the "
+            "runtime is at fault. Lower graph_optimization_level, or change the runtime's version.",
+        )
+        return
+    onset = find_onset(rows, candidate, result.layer_tolerance, failed)
+    if failed or onset:
+        result.fault = "file"
+    if failed and _blame_inputs(result, file, trial):
+        result.first_divergence = onset.name if onset else None
+    elif onset:
+        _blame(result, onset, _suspect(onset, reference, other, candidate))
+    elif failed:
+        _blame_unpaired(result, layers, set(members))
+
+
+def _matches(result: Comparison, trial: Trial, outputs: Sequence[np.ndarray]) -> bool:
+    if not len(outputs) == len(trial.expected) == len(result.outputs):
+        return False
+    sides = zip(trial.expected, outputs, result.outputs, strict=True)
+    return not any(
+        measure(ours, np.asarray(theirs), o.tolerance).problem for ours, theirs, o in sides
+    )
+
+
+def _blame_inputs(result: Comparison, file: OnnxFile, trial: Trial) -> bool:
+    names = [port.name for port in file.inputs]
+    if not 1 < len(names) == len(trial.arrays):
+        return False
+
+    def matches(arrays: list[np.ndarray]) -> bool:
+        try:
+            outputs = runtime.run(arrays)
+        except RunError:
+            return False
+        pairs = zip(trial.expected, outputs, strict=False)
+        limits = runtime.float_types
+        return not any(measure(a, b, tolerance_for(a.dtype, limits)).problem for a, b in pairs)
+
+    runtime = OrtRunner(file, optimise=False)
+    result.cause = swapped_inputs(names, trial.arrays, matches)
+    return result.cause is not None
+
+
+def _suspect(
+    row: LayerComparison, reference: Runner, other: Tapped | None, candidate: Tapped
+) -> Suspect:
+    if other:
+        node = next(node for node in other.nodes if node.name == row.name)
+        return Suspect(row, candidate, other.weights_of([row.name]), describe(node))
+    from kit.models.layers.weights import norm_has_changed, weights_as_exported
+
+    model = reference.model  # type: ignore[attr-defined]
+    module = model.get_submodule(row.name)
+    if row.before:
+        return Suspect(row, candidate, [], "")
+    settings = f"{type(module).__name__}({module.extra_repr()})" if module.extra_repr() else ""
+    if hasattr(module, "align_corners"):
+        settings += f" with align_corners={bool(module.align_corners)}"
+    if norm_has_changed(model, row.members, candidate.weights_of(row.nodes)):
+        row.name = row.members[1]
+    elif len(row.members) == 1:
+        # It may use a child's weights without calling it, as attention does.
+        for name, _ in module.named_children():
+            child = f"{row.name}.{name}".lstrip(".")
+            weights = weights_as_exported(model, [child])
+            if cause_of(Suspect(row, candidate, weights, "")).code == "stale-weights":
+                row.name, row.members = child, [row.name, child]
+                return Suspect(row, candidate, weights, "")
+    return Suspect(row, candidate, weights_as_exported(model, row.members), settings)
+
+
+def _blame(result: Comparison, onset: LayerComparison, suspect: Suspect) -> None:
+    result.first_divergence, result.cause = onset.name, cause_of(suspect)
+    result.source = next(filter(None, map(source_of, reversed(suspect.nodes))), result.source)
+    if result.status != "failed":
+        result.status = "failed"
+        result.message = "The outputs match on this data, but a layer inside does not."
+
+
+def _blame_unpaired(result: Comparison, layers: list[str], paired: set[str]) -> None:
+    """No paired layer jumps. Either the pairs stop, or the error grew by small steps."""
+    last = max((index for index, name in enumerate(layers) if name in paired), default=-1)
+    if max((row.relative_error for row in result.layers), default=0) > result.layer_tolerance / 10:
+        result.fault = None
+        result.cause = Cause(
+            "rounding",
+            "No layer stands out: rounding builds up from layer to layer. The model magnifies "
+            "small differences, which is usual with untrained weights or low precision.",
+        )
+    elif paired and last + 1 < len(layers):
+        result.first_divergence = layers[last + 1]
+        result.cause = Cause(
+            "unpaired",
+            "Every layer before this one matches, and the file has no value like its output.",
+        )

@@ -1,0 +1,1 @@
+"""The inputs on which two sides are compared: made up, or the user's own."""

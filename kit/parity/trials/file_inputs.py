@@ -1,0 +1,124 @@
+"""Example inputs for an ONNX file, from what it declares and what the user gave."""
+
+from typing import Any
+
+import numpy as np
+
+from kit.core.datafiles import fit_picture
+from kit.core.errors import KitError
+from kit.core.process.memory import inputs_text, require_dummy, require_memory
+from kit.core.specs import InputSpec, match_names, parse_specs, shape_text
+from kit.graph.onnx_file import OnnxFile, Port
+from kit.graph.shapes.footprint import footprint_of, run_on
+from kit.graph.shapes.propagation import ShapeEngine
+from kit.graph.shapes.sizes import furthest_sizes
+from kit.graph.walk import all_nodes, all_tensors
+from kit.parity.trials.data import Slot
+
+_KEEPS_INDICES = {"Cast", "Reshape", "Identity", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
+
+
+def axis_names(port: Port) -> dict[int, str]:
+    """The dynamic axes. An unnamed first axis is taken for the batch."""
+    return {
+        axis: dim or (f"{port.name}[{axis}]" if axis else "batch")
+        for axis, dim in enumerate(port.shape or ())
+        if not isinstance(dim, int)
+    }
+
+
+def batch_name(axes: list[dict[int, str]]) -> str | None:
+    names = [name for named in axes for name in named.values() if "batch" in name.lower()]
+    return next(iter(names + [named[0] for named in axes if 0 in named]), None)
+
+
+def specs_for(file: OnnxFile, given: Any) -> dict[str, InputSpec]:
+    if given is None:
+        return {}
+    specs = parse_specs(getattr(given, "values", None) if hasattr(given, "kwargs") else given)
+    return match_names(specs, [port.name for port in file.inputs], file.path.name)
+
+
+def slots_for(file: OnnxFile, given: Any) -> list[Slot]:
+    """The dynamic axes that `given` leaves open get sizes that the graph takes."""
+    specs, limits = specs_for(file, given), index_limits(file)
+    engine, sizes = ShapeEngine(file), sizes_given(file, specs)
+    sizes = _working_sizes(file, engine, sizes) | sizes
+    shapes = {port.name: _shape(port, specs.get(port.name), sizes) for port in file.inputs}
+    needed = footprint_of(run_on(engine, shapes)).bytes
+    require_memory(needed, f"Running {file.path.name} on {inputs_text(shapes.values())}")
+    rng, slots = np.random.default_rng(1), []
+    for port in file.inputs:
+        spec, axes = specs.get(port.name), axis_names(port)
+        example = _example(port, spec, shapes[port.name], limits.get(port.name), rng)
+        axes = {axis: name for axis, name in axes.items() if axis < example.ndim}
+        slots.append(Slot(port.name, example, axes, limits.get(port.name)))
+    return slots
+
+
+def sizes_given(file: OnnxFile, specs: dict[str, InputSpec]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for port in file.inputs:
+        spec = specs.get(port.name)
+        if spec and not spec.picture and len(spec.shape) == len(port.shape or ()):
+            sizes |= {name: size for a, name in axis_names(port).items() if (size := spec.shape[a])}
+    return sizes
+
+
+def _working_sizes(file: OnnxFile, engine: ShapeEngine, hint: dict[str, int]) -> dict[str, int]:
+    shapes = engine.inputs_at(furthest_sizes(engine, hint))
+    return {
+        name: (shapes[port.name].shape or ())[axis] or 1
+        for port in file.inputs
+        for axis, name in axis_names(port).items()
+    }
+
+
+def _shape(port: Port, spec: InputSpec | None, sizes: dict[str, int]) -> list[int]:
+    if port.dtype in ("sequence", "map", "optional", "sparse_tensor", "?"):
+        raise KitError(f"The input {port.name!r} is a {port.dtype}. Only tensors can be fed.")
+    if spec is None and port.shape is None:
+        raise KitError(f"The file gives {port.name!r} the shape {shape_text(None)}. Pass inputs=.")
+    axes = axis_names(port)
+    shape = [
+        sizes.get(axes[a], 1) if a in axes else int(d or 0) for a, d in enumerate(port.shape or ())
+    ]
+    if spec is None or spec.picture:
+        return shape
+    usual = shape if len(shape) == len(spec.shape) else [1] * len(spec.shape)
+    return [other if size is None else size for size, other in zip(spec.shape, usual, strict=True)]
+
+
+def _example(
+    port: Port, spec: InputSpec | None, shape: list[int], limit: int | None, rng: Any
+) -> np.ndarray:
+    dtype = "object" if port.dtype == "string" else port.dtype
+    if spec and spec.data is not None and not spec.picture:
+        fits = np.can_cast(spec.data.dtype, dtype, "same_kind")
+        return spec.data.astype(dtype) if fits else spec.data
+    require_dummy(shape, 8)
+    if spec and spec.data is not None:
+        return fit_picture(spec.data, shape, dtype)
+    if dtype == "object":
+        return np.full(shape, "text", object)
+    if "float" in dtype:
+        return np.asarray(rng.random(shape, np.float32)).astype(dtype)
+    if limit or dtype == "uint8":
+        return np.asarray(rng.integers(0, limit or 256, shape)).astype(dtype)
+    return np.ones(shape, dtype)
+
+
+def index_limits(file: OnnxFile) -> dict[str, int]:
+    """For each integer input that looks rows up in a table, the number of rows."""
+    tables = {tensor.name: tensor.dims for tensor in all_tensors(file.model)}
+    origin = {port.name: port.name for port in file.inputs if "int" in port.dtype}
+    limits: dict[str, int] = {}
+    for node in all_nodes(file.model):
+        first, second = [*node.input, "", ""][:2]
+        if node.op_type in _KEEPS_INDICES and first in origin:
+            origin.update(dict.fromkeys(node.output, origin[first]))
+        elif node.op_type == "Gather" and second in origin and (sizes := tables.get(first)):
+            axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
+            name, rows = origin[second], max(sizes[axis % len(sizes)], 0)
+            limits[name] = min(limits.get(name, rows), rows)
+    return limits

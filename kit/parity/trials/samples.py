@@ -1,0 +1,202 @@
+"""People's own data, read one sample at a time and fitted to a model's inputs."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from kit.core.datafiles import DATA_SUFFIXES, fit_picture, read_arrays
+from kit.core.errors import KitError, first_line
+from kit.core.files import as_path
+from kit.core.specs import shape_text
+from kit.parity.trials.data import Slot
+from kit.parity.trials.file_inputs import batch_name
+from kit.render.blocks import count, listed
+
+Preprocess = Callable[[Any], Any]
+_FORMS = "a folder of pictures or arrays, an array of samples, or a DataLoader or other iterable"
+
+
+@dataclass
+class Batch:
+    names: list[str]  # of its samples; rows beyond them are padding
+    arrays: list[np.ndarray]
+    rows: int
+
+    @property
+    def label(self) -> str:
+        return self.names[0] + (f" to {self.names[-1]}" if len(self.names) > 1 else "")
+
+
+class Samples:
+    """Yields batches of one sample, or of the fixed batch that the inputs have."""
+
+    def __init__(self, data: Any, slots: Sequence[Slot], preprocess: Preprocess | None) -> None:
+        if not slots:
+            raise KitError("The model has no inputs, so it can't be run on data.")
+        self.data, self.slots, self.preprocess = data, slots, preprocess
+        self.unreadable: dict[str, str] = {}  # by file, why
+        batch = batch_name([slot.axes for slot in slots])
+        self._axes = [_batch_axis(slot, batch) for slot in slots]
+        fixed = [
+            slot.example.shape[axis]
+            for slot, axis in zip(slots, self._axes, strict=True)
+            if axis is not None and axis not in slot.axes
+        ]
+        self._size = fixed[0] if fixed else 1
+
+    def __iter__(self) -> Iterator[Batch]:
+        samples, empty = self._samples(), True
+        while group := list(islice(samples, self._size)):
+            empty = False
+            padded = [arrays for _, arrays in group] + [group[-1][1]] * (self._size - len(group))
+            names = [name for name, _ in group]
+            columns = zip(zip(*padded, strict=True), self._axes, strict=True)
+            try:
+                arrays = [c[0] if axis is None else np.concatenate(c, axis) for c, axis in columns]
+            except ValueError as error:
+                raise KitError(f"{listed(names)} share a batch, and differ in size.") from error
+            yield Batch(names, arrays, self._size)
+        if empty:
+            raise KitError(" ".join(["The data holds no samples.", *self.notes()]))
+
+    def notes(self) -> list[str]:
+        files = [f"{name} ({why})" for name, why in self.unreadable.items()]
+        more = [f"{len(files) - 20} more"] if len(files) > 20 else []
+        return [f"Left out {count(len(files), 'file')}: {listed(files[:20] + more)}."] * bool(files)
+
+    def _samples(self) -> Iterator[tuple[str, list[np.ndarray]]]:
+        index = 0
+        for file, item in self._items():
+            rows = self._rows(file or f"sample {index}", item)
+            for place, row in enumerate(rows):
+                in_file = file if len(rows) == 1 else f"{file}[{place}]"
+                yield in_file if file else f"sample {index}", row
+                index += 1
+
+    def _items(self) -> Iterator[tuple[str, Any]]:
+        """Each item with its file's name, or with "" if it came from memory."""
+        data = self.data
+        if isinstance(data, str | os.PathLike):
+            yield from self._files(as_path(data))
+            return
+        if self._is_one_item(data):
+            data = [data]
+        if not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
+            raise KitError(f"Data is {_FORMS}, not a {type(data).__name__}.")
+        for item in data:
+            is_path = isinstance(item, str) and Path(item).suffix.lower() in DATA_SUFFIXES
+            if is_path or isinstance(item, os.PathLike):
+                yield from self._files(as_path(item))
+            else:
+                yield "", item
+
+    def _is_one_item(self, data: Any) -> bool:
+        if isinstance(data, tuple) and all(hasattr(part, "shape") for part in data):
+            # Arrays for several inputs, or samples beside their labels.
+            return len(self.slots) > 1 or len({len(part.shape) for part in data}) > 1
+        if hasattr(data, "shape") and not self.preprocess:
+            return len(data.shape) < self.slots[0].example.ndim + (self._axes[0] != 0)
+        return isinstance(data, Mapping | Image.Image)
+
+    def _files(self, path: Path) -> Iterator[tuple[str, Any]]:
+        if not path.exists():
+            raise KitError(f"There is no folder or file {path}.")
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            name = file.relative_to(path).as_posix() if file != path else path.name
+            if file.is_dir() or (file != path and "/." in f"/{name}"):
+                continue
+            if file.suffix.lower() not in DATA_SUFFIXES:
+                self.unreadable[name] = "no picture, .npy or .npz"
+                continue
+            try:
+                arrays, is_picture = read_arrays(file)
+            except (KitError, Image.DecompressionBombError) as error:
+                self.unreadable[name] = first_line(error.__cause__ or error).replace(
+                    str(file), name
+                )
+                continue
+            if is_picture:
+                yield name, Image.fromarray(arrays[0][1])
+            elif all(key for key, _ in arrays):
+                yield name, dict(arrays)
+            else:
+                yield name, tuple(array for _, array in arrays)
+
+    def _rows(self, name: str, item: Any) -> list[list[np.ndarray]]:
+        if self.preprocess:
+            given = self._inputs_in(name, item)[0] if len(self.slots) == 1 else item
+            try:
+                item = self.preprocess(given)
+            except Exception as error:
+                raise KitError(f"preprocess fails on {name}: {first_line(error)}") from error
+        parts = zip(self._inputs_in(name, item), self.slots, self._axes, strict=True)
+        columns = [_split(name, value, slot, axis) for value, slot, axis in parts]
+        if len(set(map(len, columns))) > 1:
+            raise KitError(f"The inputs in {name} hold different numbers of samples.")
+        return [list(row) for row in zip(*columns, strict=True)]
+
+    def _inputs_in(self, name: str, item: Any) -> list[Any]:
+        """One value for each input. Whatever follows them is taken for labels."""
+        names = [slot.name for slot in self.slots]
+        if isinstance(item, Mapping):
+            if all(key in item for key in names):
+                return [item[key] for key in names]
+            values = [item[key] for key in item if str(key).lower() not in _LABELS]
+            if len(values) == len(names) == 1:
+                return values
+            raise KitError(
+                f"{name} holds {listed(list(item))}, and the inputs are {listed(names)}."
+            )
+        if not isinstance(item, tuple | list) or (item and isinstance(item[0], int | float)):
+            item = [item]
+        elif item and isinstance(item[0], Mapping | tuple | list):
+            return self._inputs_in(name, item[0])
+        if len(item) < len(names):
+            raise KitError(f"{name} holds {count(len(item), 'array')}, for {listed(names)}.")
+        return list(item[: len(names)])
+
+
+_LABELS = ("label", "labels", "target", "targets", "y")
+
+
+def _batch_axis(slot: Slot, batch: str | None) -> int | None:
+    named = [axis for axis, name in slot.axes.items() if name == batch]
+    lone_picture = slot.example.ndim == 3 and slot.is_picture and slot.example.shape[0] == 3
+    return named[0] if named else None if lone_picture or not slot.example.ndim else 0
+
+
+def _split(name: str, value: Any, slot: Slot, axis: int | None) -> list[np.ndarray]:
+    """The samples in one value, each with a batch axis of 1."""
+    example = slot.example
+    shape = [1 if index == axis else size for index, size in enumerate(example.shape)]
+    if isinstance(value, Image.Image):
+        return [fit_picture(np.asarray(value.convert("RGB")), shape, example.dtype.name)]
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+    array = np.asarray(value)
+    given = f"{shape_text(array.shape)}, {array.dtype}"
+    if axis is not None and array.ndim == example.ndim - 1:
+        array = np.expand_dims(array, axis)
+    fits = array.ndim == example.ndim and all(
+        index == axis or index in slot.axes or array.shape[index] == size
+        for index, size in enumerate(shape)
+    )
+    # Bytes for a float input may mean 0 to 255 or 0 to 1, and only the user knows which.
+    unscaled = array.dtype == np.uint8 and slot.is_float and slot.is_picture
+    if unscaled or not (fits and np.can_cast(array.dtype, example.dtype, "same_kind")):
+        wanted = shape_text([slot.axes.get(a, size) for a, size in enumerate(example.shape)])
+        raise KitError(
+            f"{name} is {given}, and the input {slot.name!r} takes {wanted}, {example.dtype}. "
+            "Pass preprocess=, a function that converts it."
+        )
+    array = array.astype(example.dtype, order="C")
+    if axis is None:
+        return [array]
+    return [array.take([row], axis) for row in range(array.shape[axis])]

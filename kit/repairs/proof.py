@@ -1,0 +1,165 @@
+"""Running a fixed file, and finding how much that proves."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kit.batching.plan import declared_batch, layouts
+from kit.batching.stacking import StackedRunner
+from kit.core.datafiles import fit_picture
+from kit.core.errors import KitError
+from kit.core.specs import InputSpec
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.shapes.stored_shapes import store_shapes
+from kit.graph.walk import declare, dims_of, fed_inputs
+from kit.parity.compare import is_onnx_file, reference_side
+from kit.parity.comparison import Comparison
+from kit.parity.judge import judge
+from kit.parity.trials.data import Slot
+from kit.parity.trials.file_inputs import batch_name, slots_for
+from kit.parity.trials.plan import Plan
+from kit.render.result import Status
+from kit.repairs.draft import Draft
+from kit.repairs.result import Proof
+from kit.runtimes.onnx_runtime import OrtRunner
+from kit.runtimes.runner import RunError, Runner
+
+
+class Outcome(NamedTuple):
+    status: Status
+    proof: Proof
+    message: str
+    comparison: Comparison | None = None
+
+
+class Prover:
+    """`fixed` is the draft as it was written to disk."""
+
+    def __init__(self, original: OnnxFile, draft: Draft, fixed: OnnxFile, scratch: Path) -> None:
+        self.original, self.draft, self.fixed, self.scratch = original, draft, fixed, scratch
+
+    def prove(self, specs: Mapping[str, InputSpec], reference: Any) -> Outcome:
+        try:
+            runner = OrtRunner(self.fixed, label="the fixed file")
+        except RunError as error:
+            return self._unloadable(error)
+        try:
+            samples = _samples(self.fixed, specs)
+            slots = slots_for(self.fixed, samples)
+        except KitError as error:
+            return Outcome("inconclusive", "none", f"The file was not run. {error}")
+        if reference is None:
+            return self._by_itself(runner, slots)
+        outcome = self._against(reference, runner, samples, slots)
+        # A reference may have been run at one batch size only.
+        if outcome.status == "passed" and self.draft.plan and outcome.comparison:
+            batches = {trial.batch for trial in outcome.comparison.trials}
+            if len(batches) == 1 and any(slot.axes for slot in slots):
+                own = self._by_itself(runner, slots)
+                return own if own.status == "failed" else outcome
+        return outcome
+
+    def _unloadable(self, error: RunError) -> Outcome:
+        message = f"ONNX Runtime can't load the fixed file: {error}"
+        try:
+            OrtRunner(self.original)
+        except RunError as before:
+            if str(before) == str(error) and "registered" in str(error):  # a custom operator
+                return Outcome("inconclusive", "none", f"The file was not run. {message}")
+        return Outcome("failed", "none", message)
+
+    def _by_itself(self, runner: OrtRunner, slots: list[Slot]) -> Outcome:
+        draft = self.draft
+        try:
+            comparison = _compared(self._runner_of(self.original, "the original"), runner, slots)
+            if comparison.ok or not draft.changes_numbers:
+                return _outcome(comparison, "stacked" if draft.plan else "original")
+            why = "The repair changes what the original computes"
+        except RunError:
+            why = "The original doesn't run"
+        # What was done after the repairs can still be held against the repaired graph.
+        try:
+            repaired = self._runner_of(draft.repaired, "the repaired graph")
+            comparison = _compared(repaired, runner, slots)
+        except RunError as error:
+            return Outcome("failed", "none", f"The file still doesn't run: {error}")
+        if comparison.status == "failed" or (draft.plan and not comparison.ok):
+            return _outcome(comparison, "none")
+        if any(output.nan_counts[1] == output.candidate.size > 0 for output in comparison.outputs):
+            return Outcome("inconclusive", "none", "The file runs, and an output is all NaN.")
+        message = (
+            f"The shapes now fit and the file runs, and that is all that is proved. {why}, "
+            "so there is nothing to compare the numbers with."
+        )
+        return Outcome("passed", "shapes fit", message, comparison if draft.plan else None)
+
+    def _runner_of(self, file: OnnxFile, label: str) -> Runner:
+        """The file, at the batch that it was made for where the fix changed that."""
+        plan = self.draft.plan
+        if plan or file is not self.original:
+            file = file.copy()
+            for value in fed_inputs(file.model.graph) if plan else ():
+                if plan and value.name in plan.axes:
+                    dims = list(dims_of(value) or ())
+                    dims[plan.axes[value.name]] = plan.batch
+                    declare(value, value.type.tensor_type.elem_type, tuple(dims))
+            store_shapes(file, refresh=True)
+            file.save(path := self.scratch / f"{label}.onnx")
+            file = OnnxFile.open(path)
+        runner = OrtRunner(file, label=label)
+        return StackedRunner(runner, plan.batch, plan, runner.input_names) if plan else runner
+
+    def _against(
+        self, reference: Any, runner: OrtRunner, samples: Any, slots: list[Slot]
+    ) -> Outcome:
+        try:
+            if stacked := self._stacked_reference(reference, runner):
+                return _outcome(_compared(stacked, runner, slots), "reference")
+            with reference_side(reference, self.fixed, samples) as (theirs, their_slots):
+                return _outcome(_compared(theirs, runner, their_slots), "reference")
+        except RunError as error:
+            raise KitError(f"The reference can't be run on the file's input: {error}") from error
+
+    def _stacked_reference(self, reference: Any, runner: OrtRunner) -> Runner | None:
+        plan = self.draft.plan
+        if not (plan and is_onnx_file(reference)):
+            return None
+        file = OnnxFile.open(reference)
+        names = dict(zip(runner.input_names, file.inputs, strict=False))
+        axes = {names[name].name: axis for name, axis in plan.axes.items() if name in names}
+        if any(len(names[n].shape or ()) <= a for n, a in plan.axes.items() if n in names):
+            return None
+        batch = declared_batch(file, axes) if axes else None
+        if batch is None or batch == declared_batch(self.fixed, plan.axes):
+            return None
+        return StackedRunner(OrtRunner(file, label=file.name), batch, plan, runner.input_names)
+
+
+def _compared(reference: Runner, candidate: Runner, slots: list[Slot]) -> Comparison:
+    return judge(Plan(reference, slots, batch_name([slot.axes for slot in slots])), candidate)
+
+
+def _outcome(comparison: Comparison, proof: Proof) -> Outcome:
+    message = comparison.message[:1].upper() + comparison.message[1:]
+    return Outcome(comparison.status, proof if comparison.ok else "none", message, comparison)
+
+
+def _samples(fixed: OnnxFile, specs: Mapping[str, InputSpec]) -> dict[str, np.ndarray] | None:
+    """The real data among the given inputs, repeated or cut to the fixed file's batch."""
+    axes, samples = next(layouts(fixed.inputs), {}), {}
+    for port in fixed.inputs:
+        spec = specs.get(port.name)
+        if spec is None or spec.data is None:
+            continue
+        data = spec.data
+        if spec.picture:
+            usual = next(slot for slot in slots_for(fixed, None) if slot.name == port.name)
+            data = fit_picture(data, usual.example.shape, port.dtype)
+        elif port.name in axes and data.ndim == len(port.shape or ()):
+            size = (port.shape or ())[axes[port.name]]
+            if isinstance(size, int):
+                data = data.take(range(size), axes[port.name], mode="wrap")
+        samples[port.name] = data
+    return samples or None

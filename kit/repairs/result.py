@@ -1,0 +1,65 @@
+"""The result of `fix`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from kit.diagnosis.report import Report
+from kit.parity.comparison import Comparison
+from kit.precision.result import Precision
+from kit.render.blocks import Block, Code, Fields, Folded, Verdict
+from kit.render.result import Result
+
+Proof = Literal["reference", "original", "stacked", "shapes fit", "none"]
+PROOFS: dict[Proof, str] = {
+    "reference": "equal to the reference",
+    "original": "equal to the original",
+    "stacked": "equal to stacked runs of the original",
+    "shapes fit": "only that the shapes fit and the file runs. Its numbers are not proved right",
+    "none": "nothing",
+}
+_MAX_SHOWN = 12
+
+
+@dataclass(repr=False, eq=False)
+class Fix(Result):
+    message: str
+    path: Path
+    original: Path
+    changes: list[str]
+    proof: Proof
+    alternatives: list[str]  # other repairs after which the shapes fit too
+    before: Report
+    after: Report
+    comparison: Comparison | None
+    precision: Precision | None = None  # with precision=; the other fields are then about fp32
+
+    def summary(self) -> list[Block]:
+        """The verdict, the changes and the proof, with any errors that are left."""
+        alternatives = self.alternatives if self.proof != "reference" else []
+        settle = "pass reference= (the model, or a file that is right) to settle it"
+        pairs = [
+            ("file", self.path),
+            ("inputs", "\n".join(map(str, self.after.inputs))),
+            ("outputs", "\n".join(map(str, self.after.outputs))),
+            ("changes", _some(self.changes, "changes") or "none were needed"),
+            ("proved", PROOFS[self.proof]),
+            ("also fit", _some(alternatives, "alternatives")),
+            ("next", settle if self.proof == "shapes fit" else ""),
+        ]
+        left = [Code(str(finding)) for finding in self.after.errors[:_MAX_SHOWN]]
+        return [Verdict(self.status, self.message), Fields(pairs), *left]
+
+    def blocks(self) -> list[Block]:
+        return [
+            *self.summary(),
+            *(self.precision.details() if self.precision else ()),
+            *(self.comparison.details() if self.comparison else ()),
+            Folded(f"Before: {self.before.headline}", self.before.blocks()),
+            Folded(f"After: {self.after.headline}", self.after.blocks()),
+        ]
+
+
+def _some(lines: list[str], field: str) -> str:
+    more = len(lines) - _MAX_SHOWN
+    return "\n".join(lines[:_MAX_SHOWN] + [f"and {more:,} more in .{field}"] * (more > 0))

@@ -1,0 +1,161 @@
+"""`convert`: carry a model on to TensorRT, LiteRT, Core ML or OpenVINO."""
+
+import math
+import os
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from kit.core import progress
+from kit.core.errors import KitError
+from kit.core.files import (
+    PathLike,
+    as_path,
+    check_destination,
+    check_room,
+    failed_path,
+    is_among,
+    scratch_beside,
+)
+from kit.core.process import interrupts
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.publishing import publish_model
+from kit.parity.compare import is_onnx_file
+from kit.parity.tolerance import Tolerance
+from kit.render.calls import recorded
+from kit.runtimes.opening import open_to_run
+from kit.targets import target_named
+from kit.targets.attempt import attempt
+from kit.targets.child import Child
+from kit.targets.preparing import STORED_SHAPES
+from kit.targets.profiles import Profile, profile_for, shape_ranges
+from kit.targets.result import Conversion
+from kit.targets.sources import Source, default_stem, opened, plainer
+from kit.targets.target import Target
+
+TIME_LIMIT = 900.0
+
+
+@recorded
+def convert(
+    source: Any,
+    target: str,
+    path: PathLike | None = None,
+    *,
+    inputs: Any = None,
+    profile: Any = None,
+    tolerance: Tolerance | None = None,
+    time_limit: float = TIME_LIMIT,
+) -> Conversion:
+    """Convert an ONNX file, a result or a model with the target's own tool, and compare the two.
+
+    `target` is "tensorrt", "litert", "coreml" or "openvino". `inputs` are the shapes or data to
+    convert and compare at. `profile` gives TensorRT the range of a dynamic axis, as in
+    {"batch": (1, 8, 16)}. The converter is stopped after `time_limit` seconds. A result that
+    can't be run here is inconclusive, and one that is wrong is written as NAME.failed.SUFFIX.
+    """
+    chosen = target_named(target)
+    if not (isinstance(time_limit, Real) and 0 < float(time_limit) <= math.inf):
+        raise KitError(f"time_limit is a number of seconds above 0, not {time_limit!r}.")
+    if profile and not chosen.profiles:
+        raise KitError(f"{chosen.title} takes no profile. Give it sizes with inputs=.")
+    chosen.require()
+    original = open_to_run(source) if is_onnx_file(source) else None
+    good = _destination(chosen, default_stem(source) if path is None else _named(path, chosen))
+    read = original.files() if original else set()
+    _check_free(good, chosen, read)
+    _check_free(bad := failed_path(good, read), chosen, read)
+    with (
+        progress.shown(),
+        scratch_beside(good) as scratch,
+        opened(source, chosen, inputs, scratch) as given,
+    ):
+        ranges: Profile = {}
+        if chosen.profiles and given.file:
+            ranges = profile_for(given.file, given.slots, profile)
+        result, given = _best_attempt(given, chosen, ranges, tolerance, time_limit)
+        if result.status == "failed":
+            check_room(scratch, good)
+        if result.path:
+            final = bad if result.status == "failed" else good
+            result.command = _by_hand(given, chosen, ranges, original, final, scratch)
+            result.path = _publish(result.path, final, chosen)
+    return result
+
+
+def _best_attempt(
+    source: Source, target: Target, profile: Profile, tolerance: Tolerance | None, time_limit: float
+) -> tuple[Conversion, Source]:
+    """The graph as it is and then, if the converter has trouble with that, in a plainer form."""
+    scratch = source.path.parent
+    (scratch / "first").mkdir()
+    first = attempt(
+        source, child := Child(target, scratch / "first", time_limit), profile, tolerance
+    )
+    left = time_limit - child.spent
+    if first.status != "failed" or left <= 0 or not (other := plainer(source)):
+        return first, source
+    (scratch / "second").mkdir()
+    second = attempt(other, Child(target, scratch / "second", left), profile, tolerance)
+    first.log = second.log = f"{first.log}\n=== Second attempt ===\n{second.log}"
+    extra = "; ".join(other.changes[len(source.changes) :])
+    if second.status == "failed":
+        first.notes.append(f"A second attempt failed too ({extra}).")
+        return first, source
+    second.notes.append(f"This was the second attempt. The first: {first.findings[0].message}")
+    return second, other
+
+
+def _named(path: PathLike, target: Target) -> Path:
+    found = as_path(path)
+    if os.path.isdir(found) and found.suffix.lower() not in target.suffixes:  # noqa: PTH112
+        raise KitError(f"{found} is a folder. Give the name of the file to write.")
+    return found
+
+
+def _destination(target: Target, path: Path) -> Path:
+    known = path.suffix.lower() in target.suffixes
+    return path if known else path.with_name(path.name + target.suffixes[0])
+
+
+def _check_free(path: Path, target: Target, read: set[Path]) -> None:
+    """Only an earlier result may be replaced."""
+    if not os.path.isfile(path / "Manifest.json"):  # noqa: PTH113 (a Core ML package is a folder)
+        check_destination(path, read)
+    if target.companion and (companion := path.with_suffix(target.companion)).exists():
+        if not path.exists():
+            raise KitError(f"Writing {path} would replace {companion.name}. Give another path.")
+        check_destination(companion, read)
+
+
+def _by_hand(
+    source: Source,
+    target: Target,
+    profile: Profile,
+    original: OnnxFile | None,
+    result: Path,
+    scratch: Path,
+) -> str:
+    """The command that builds the same. If it needs a file that the user lacks, that is kept."""
+    if not (target.command and source.file):
+        return ""
+    if original and set(source.changes) <= {STORED_SHAPES}:
+        given = original.path
+    else:
+        given = result.with_name(f"{result.name}.onnx")
+        while original and is_among(given, original.files()):
+            given = given.with_name(f"{given.name}.onnx")
+        source.file.save(kept := scratch / "kept.onnx")
+        publish_model(kept, given)
+    return target.command(given, result, shape_ranges(source.slots, profile))
+
+
+def _publish(built: Path, destination: Path, target: Target) -> Path:
+    with interrupts.deferred():
+        # A rename can't go over a folder, and an earlier graph must never meet the new weights.
+        if (built.is_dir() or target.companion) and destination.exists():
+            destination.replace(built.with_name("replaced"))
+        if target.companion:
+            built.with_suffix(target.companion).replace(destination.with_suffix(target.companion))
+        built.replace(destination)
+    return destination

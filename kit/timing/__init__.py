@@ -1,0 +1,1 @@
+"""`time_it` and its result."""

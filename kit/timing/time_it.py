@@ -1,0 +1,139 @@
+"""`time_it`: latency and throughput by batch size."""
+
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from kit.core import progress
+from kit.core.errors import KitError
+from kit.core.files import system_errors_explained
+from kit.core.process.memory import TooLarge
+from kit.parity.compare import is_onnx_file, reference_side
+from kit.parity.trials.data import SIMILAR, Slot, draw
+from kit.parity.trials.file_inputs import batch_name, slots_for
+from kit.parity.trials.room import require_room
+from kit.render.calls import recorded
+from kit.runtimes.onnx_runtime import OrtRunner
+from kit.runtimes.opening import open_to_run
+from kit.runtimes.runner import RunError, Runner
+from kit.runtimes.stopwatch import time_calls
+from kit.timing.result import Timing, TimingRow
+
+_BATCHES = (1, 2, 4, 8)
+
+
+@recorded
+@system_errors_explained()
+def time_it(
+    reference: Any,
+    file: Any = None,
+    inputs: Any = None,
+    *,
+    batches: Iterable[int] | int | None = None,
+    warmup: int = 3,
+    runs: int = 30,
+) -> Timing:
+    """Time `file` in ONNX Runtime at each batch size, beside a model, another file, or None.
+
+    The sides take turns, after `warmup` calls each. A slow batch gets fewer than `runs` calls.
+    """
+    if file is None and is_onnx_file(reference):
+        reference, file = None, reference
+    if file is None or hasattr(file, "forward"):
+        raise KitError("The model goes first, and the file second: time_it(model, file).")
+    given: Any = _BATCHES if batches is None else batches
+    sizes = list(given) if isinstance(given, Iterable) else [given]
+    if not sizes or not all(_is_count(size, 1) for size in sizes):
+        raise KitError(f"batches are whole numbers from 1 up, not {batches!r}.")
+    if not (_is_count(runs, 1) and _is_count(warmup, 0)):
+        raise KitError(f"runs is 1 or more and warmup is 0 or more, not {runs!r} and {warmup!r}.")
+    opened = open_to_run(file)
+    context: Any = (
+        nullcontext((None, slots_for(opened, inputs)))
+        if reference is None
+        else reference_side(reference, opened, inputs)
+    )
+    with progress.shown(), context as (other, slots):
+        runtime = OrtRunner(opened)
+        if isinstance(other, OrtRunner):
+            same = other.label == opened.name
+            runtime.label = "the second file" if same else opened.name
+        sides: list[Runner] = [other, runtime] if other else [runtime]
+        return _timed(sides, slots, sorted(set(map(int, sizes))), warmup, runs)
+
+
+def _is_count(value: Any, lowest: int) -> bool:
+    return isinstance(value, Integral) and int(value) >= lowest
+
+
+def _timed(
+    sides: list[Runner], slots: list[Slot], sizes: list[int], warmup: int, runs: int
+) -> Timing:
+    axis = batch_name([slot.axes for slot in slots])
+    result = Timing("passed", "", [], [])
+    if axis is None:
+        sizes = [slots[0].example.shape[0] if slots and slots[0].example.ndim else 1]
+        result.notes.append(f"The batch is fixed at {sizes[0]}, so only that size was timed.")
+    shapes = {
+        size: [slot.shape_at({axis: size} if axis else {}) for slot in slots] for size in sizes
+    }
+    rng, refusals = np.random.default_rng(0), []
+    for size in sizes:
+        try:
+            require_room(sides, shapes[size], compared=False)
+        except TooLarge as error:
+            if size == sizes[0]:
+                raise
+            result.notes.append(f"Batch {size:,} was not timed: it {error.shortage}.")
+            continue
+        progress.step(f"Timing batch {size}")
+        arrays = [
+            slot.example if shape == slot.example.shape else draw(slot, shape, SIMILAR, rng)
+            for slot, shape in zip(slots, shapes[size], strict=True)
+        ]
+        try:
+            times = time_calls([_call(side, arrays) for side in sides], warmup, runs)
+        except RunError as error:
+            refusals.append(f"Batch {size} doesn't run: {error}")
+            continue
+        for side, latency in zip(sides, times, strict=True):
+            result.rows.append(TimingRow(side.label, size, latency, 1e3 * size / latency.median))
+    if refusals:
+        result.status, result.message = "failed", refusals[0]
+    else:
+        result.message = _headline(result.rows[: len(sides)])
+    result.notes += refusals[1:]
+    result.notes.append(
+        "Timed on this machine, with ONNX Runtime on the CPU and each side's own number of "
+        "threads. The outputs were not compared."
+    )
+    return result
+
+
+def _call(side: Any, arrays: list[np.ndarray]) -> Callable[[], object]:
+    """For a model, copying arrays into tensors is left out of the time."""
+    if isinstance(side, OrtRunner):
+        return partial(side.run, arrays)
+    tensors = side.tensors(arrays)
+    if not any(tensor.is_cuda for tensor in tensors):
+        return partial(side.call, tensors)
+    import torch
+
+    def finished() -> None:
+        side.call(tensors)
+        torch.cuda.synchronize()
+
+    return finished
+
+
+def _headline(rows: list[TimingRow]) -> str:
+    ours = rows[-1]
+    text = f"At batch {ours.batch}, {ours.side} takes {ours.latency}"
+    if len(rows) == 1:
+        return f"{text}."
+    ratio = rows[0].latency.median / ours.latency.median
+    return f"{text}: {ratio:.2f} times the speed of {rows[0].side}."

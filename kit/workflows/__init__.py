@@ -1,1 +1,0 @@
-"""The public verbs, each a sequence of steps from the layers below."""
