@@ -48,7 +48,7 @@ test-colab: .venv-colab/.installed
 
 test-binder: .venv-binder/.installed
 	$(ON_HOST) KIT_TEST_HOST=binder .venv-binder/bin/python $(PYTEST) \
-		tests/test_notebooks.py tests/hosts/test_binder.py -k "not student" $(ARGS)
+		tests/project/test_notebooks.py tests/hosts/test_binder.py -k "not student" $(ARGS)
 
 # A Colab runtime before the first cell: its packages, without the kit.
 .venv-colab-bare/.installed: tests/hosts/colab.txt
@@ -77,7 +77,7 @@ test-binder: .venv-binder/.installed
 	@touch $@
 
 test-detectron2: .venv-detectron2/.installed
-	.venv-detectron2/bin/python -m pytest tests/detectors/test_detectron2.py $(ARGS)
+	.venv-detectron2/bin/python -m pytest tests/exporting/test_detectron2.py $(ARGS)
 
 # detectron2 is on conda-forge and not on PyPI, and it is built against one version of torch.
 .venv-detectron2/.installed: pyproject.toml

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import Browser, expect
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "browser"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "helpers"))
 from lab import Lab, Server, chromium, own_settings, wait_until_logged
 
 # Each student's model, and its convolutions, by which their graphs are told apart.

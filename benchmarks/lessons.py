@@ -11,7 +11,7 @@ import nbformat
 
 from kit import course
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "helpers"))
 from running import Run, run_notebook
 
 BARE = "import torch\ntorch.onnx.export(torch.nn.Linear(2, 2).eval(), (torch.rand(1, 2),));"

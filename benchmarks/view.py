@@ -11,7 +11,7 @@ from pathlib import Path
 
 import kit
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "browser"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "helpers"))
 from lab import Lab, chromium, jupyterlab
 
 ROUNDS = 5

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 import psutil
 import torch
-from diagnosis.graph_text import build
+from graph_text import build
 from torch import nn
 
 import kit

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from diagnosis.graph_text import save
+from graph_text import save
 from torch import nn
 
 import kit
@@ -27,8 +27,9 @@ NEEDS = re.compile(r"needs about [\d,.]+ [GM]B of memory, and [\d.]+ [GM]B is fr
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
 def test_under_a_memory_cap(tmp_path):
     script = Path(__file__).with_name("capped.py")
+    paths = [str(script.parents[1] / "helpers"), str(script.parents[2])]
     # Each thread reserves address space, so their number must not depend on the machine.
-    env = os.environ | {"PYTHONPATH": str(script.parents[1]), "MALLOC_ARENA_MAX": "1"}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "MALLOC_ARENA_MAX": "1"}
     output = subprocess.check_output([sys.executable, script, tmp_path], env=env, text=True)
     answers = json.loads(output.splitlines()[-1])
     for name in ("check", "trace"):

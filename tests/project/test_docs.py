@@ -10,7 +10,7 @@ import kit
 from kit.cli import main
 from kit.targets import TARGETS
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CFG = "[net]\nwidth=32\nheight=32\nchannels=3\n[convolutional]\nfilters=6\nsize=1\n"
 CFG += "activation=linear\n[yolo]\nmask=0\nanchors=4,6\nclasses=1\nnum=1\n"

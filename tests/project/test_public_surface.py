@@ -16,8 +16,8 @@ from kit import course
 from kit.cli import build_parser
 from kit.render.result import NOT_JSON, Result
 
-LISTED = Path(__file__).with_name("public_surface.json")
-DOCS = Path(__file__).parents[1] / "docs"
+LISTED = Path(__file__).parents[1] / "public_surface.json"
+DOCS = Path(__file__).parents[2] / "docs"
 PUBLIC = {f"{p.__name__}.{name}": getattr(p, name) for p in (kit, course) for name in p.__all__}
 
 

@@ -2,7 +2,7 @@ from contextlib import suppress
 
 import onnx
 import pytest
-from diagnosis.graph_text import build, only_error, save
+from graph_text import build, only_error, save
 from mutating import SEEDS, mutated
 
 import kit
