@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from types import ModuleType
 
+from kit.core import foreign_text
 from kit.core.source import SourceLine
 
 
@@ -49,7 +50,7 @@ class ExportError(KitError):
 def first_line(error: BaseException, limit: int = 240) -> str:
     """What an exception says, cut to fit in a sentence of ours."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
-    line = lines[-1 if "TorchScript interpreter" in lines[0] else 0]  # which gives its cause last
+    line = foreign_text.telling_line(lines)
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kit.core import foreign_text
 from kit.core.source import SourceLine
 from kit.exporting.escapes import WatchedRunner
 from kit.parity.trials.data import Slot
@@ -29,8 +30,6 @@ _SIZE = (
     "the code depends on the size of {axis}. Use x.shape[...] without int(), give squeeze() its "
     "axis, and don't branch on a size; or leave {axis} fixed"
 )
-_OPERATOR = re.compile(r"(?:::|\.)_?(\w+)")
-_MISSING = re.compile(r"not supported|[Uu]nsupported|NOT_IMPLEMENTED|implementation")
 
 
 @dataclass
@@ -48,8 +47,8 @@ def advise(
     rare = runner.float_types & {"bfloat16", "float64"}
     if rare and any(re.search("can't load|bfloat16", reason) for reason in reasons):
         return Advice(None, f"ONNX Runtime runs few operators in {min(rare)}. Export model.float()")
-    for reason in filter(_MISSING.search, reasons):
-        for operation in _OPERATOR.findall(reason):
+    for reason in filter(foreign_text.is_unsupported, reasons):
+        for operation in foreign_text.operators_in(reason):
             if operation in runner.operations:
                 return Advice(
                     runner.operations[operation], _UNSUPPORTED.format(operation=operation)
@@ -62,7 +61,7 @@ def advise(
             return Advice(next(iter(varied or runner.readings)), BRANCH)
     if failing_axis:
         return Advice(runner.operations.get("squeeze"), _SIZE.format(axis=failing_axis))
-    if any(map(_MISSING.search, reasons)):
+    if any(map(foreign_text.is_unsupported, reasons)):
         return Advice(None, _UNSUPPORTED.format(operation="this operation"))
     if random := next((name for name in runner.operations if "rand" in name), None):
         return Advice(runner.operations[random], "draw random numbers outside, and pass them in")

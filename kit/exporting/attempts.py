@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kit.batching.rebatch import rebatch
-from kit.core import progress
+from kit.core import foreign_text, progress
 from kit.core.errors import ExportError, KitError
 from kit.core.process.collector import collector_paused
 from kit.core.process.quiet import captured
@@ -159,7 +159,7 @@ class Attempts:
             message = f"ONNX Runtime can't load the file: {error}"
             return Comparison("failed", message, "PyTorch", "ONNX Runtime", source=error.source)
         plan = replace(self.plan, also_at=self.doubtful_sizes, stuck={}, refused=[])
-        if not traced or "Converting a tensor" not in self.log.getvalue():
+        if not (traced and foreign_text.tracer_froze_a_value(self.log.getvalue())):
             return judge(plan, runtime, self.tolerance)
         # The tracer froze something that Python read from a tensor: a value, or a size.
         branches = Branches(self.watched, plan.slots, self.log.getvalue())

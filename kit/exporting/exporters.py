@@ -10,6 +10,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
+from kit.core import foreign_text
 from kit.core.errors import ExportError, first_line, without_colours
 from kit.core.files import in_utf8
 from kit.core.process import interrupts
@@ -133,7 +134,7 @@ def _stage(name: str) -> Iterator[None]:
         node = _node_in_hand(error) if name == "translation" else None
         if node is None:
             raise ExportError(name, reason, source_of_error(error), log=log) from error
-        if reason.startswith("No ONNX function"):
+        if foreign_text.lacks_translation(reason):
             called = node.meta.get("torch_fn", ("", ""))[1].rpartition(".")[2]
             reason = f"the operator {node.target} is not supported" + f" (torch.{called})" * bool(
                 called

@@ -8,6 +8,7 @@ import numpy as np
 
 from kit.batching.plan import declared_batch, layouts
 from kit.batching.stacking import StackedRunner
+from kit.core import foreign_text
 from kit.core.datafiles import fit_picture
 from kit.core.errors import KitError
 from kit.core.specs import InputSpec
@@ -66,7 +67,7 @@ class Prover:
         try:
             OrtRunner(self.original)
         except RunError as before:
-            if str(before) == str(error) and "registered" in str(error):  # a custom operator
+            if str(before) == str(error) and foreign_text.lacks_operator(str(error)):
                 return Outcome("inconclusive", "none", f"The file was not run. {message}")
         return Outcome("failed", "none", message)
 

@@ -12,6 +12,7 @@ import onnxruntime as ort
 from onnx import ModelProto, ValueInfoProto
 from onnx.external_data_helper import uses_external_data
 
+from kit.core import foreign_text
 from kit.core.files import in_utf8
 from kit.graph.onnx_file import SINGLE_FILE_LIMIT, OnnxFile
 from kit.graph.provenance import source_of
@@ -20,7 +21,6 @@ from kit.graph.walk import all_nodes, all_tensors, depending_on_data, dtype_name
 from kit.runtimes.runner import RunError
 
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
-_NODE = re.compile(r"Name:'([^']+)'|[Nn]ode \(([^)]+)\)|with name '([^']+)'")
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
     r"|\S+\.(?:h|cc):\d+ (?:.*?\)(?: const)? (?=\S))?|Non-zero status code returned "
@@ -87,7 +87,7 @@ class OrtRunner:
 
     def _explain(self, error: Exception) -> RunError:
         message = " ".join(str(error).split())
-        named = {name for match in _NODE.findall(message) for name in match if name}
+        named = foreign_text.nodes_named(message)
         sources = (source_of(node) for node in all_nodes(self.file.model) if node.name in named)
         return RunError(_NOISE.sub("", message)[:400], next(filter(None, sources), None))
 

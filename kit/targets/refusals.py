@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from kit.core import foreign_text
 from kit.core.findings import Finding
 from kit.core.source import SourceLine
 from kit.graph.onnx_file import OnnxFile
@@ -87,20 +88,9 @@ def _behind(place: Place | None, places: list[Place], diagnosis: list[Finding]) 
 
 def _place_named(text: str, places: list[Place]) -> Place | None:
     """The first one mentioned: by its name or an output's, else by its operator."""
-
-    def position(word: str, before: str = r"(?<![\w/.])", flags: int = 0) -> int | None:
-        found = word and re.search(rf"{before}{re.escape(word)}(?![\w/]|\.\w)", text, flags)
-        return found.start() if found else None
-
-    def named(name: str) -> int | None:
-        # A name such as "input" or "3" also occurs in ordinary sentences.
-        if name.isalpha() or name.isdecimal():
-            return position(name, r"(?:['\"]|\): |[Nn]ode(?: -|:)? |e\.g\. )")
-        return position(name) if name in text else None
-
     searches = (
-        lambda place: [named(name) for name in (place.name, *place.outputs)],
-        lambda place: [position(place.op, r"(?<![\w/])"), position(f"ONNX_{place.op.upper()}")],
+        lambda place: [foreign_text.where_named(text, n) for n in (place.name, *place.outputs)],
+        lambda place: foreign_text.where_operator(text, place.op),
     )
     for search in searches:
         hits = [(at, place) for place in places for at in search(place) if at is not None]

@@ -1,6 +1,5 @@
 """What the installed ONNX Runtime can load. It is asked, since every release differs."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -11,6 +10,7 @@ import onnxruntime as ort
 from onnx import NodeProto, TensorProto, helper
 from onnxruntime.capi import _pybind_state as registry
 
+from kit.core import foreign_text
 from kit.core.findings import Finding, Repair
 from kit.diagnosis.subject import Subject, finding_at, offer
 from kit.graph.editing import edits
@@ -22,8 +22,6 @@ from kit.render.blocks import count, listed
 
 RUNTIME = f"ONNX Runtime {ort.__version__}"
 _OLDEST_OPSET = 7
-_NO_KERNEL = re.compile(r"NOT_IMPLEMENTED|Could not find an implementation|Failed to find kernel")
-_NO_OPERATOR = re.compile(r"No Op registered|is deprecated|not a registered function")
 _CPU = "CPUExecutionProvider"
 
 
@@ -162,9 +160,9 @@ def kernel_findings(subject: Subject) -> list[Finding]:
             known = onnx.defs.has(step.node.op_type, version, step.domain)
             quick = known and _is_registered(step, facts, results)
             refusals[key] = "" if quick else _refusal(step.node, facts, step.opsets)
-        if _NO_OPERATOR.search(refusals[key]):
+        if foreign_text.lacks_operator(refusals[key]):
             lacking["operator-not-in-opset", step.op].append(step)
-        elif _NO_KERNEL.search(refusals[key]):
+        elif foreign_text.lacks_kernel(refusals[key]):
             lacking["no-kernel", dtype_name((*facts, *results)[step.op == "Where"].dtype)].append(
                 step
             )

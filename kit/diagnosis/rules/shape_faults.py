@@ -1,9 +1,8 @@
 """Shapes and types that disagree at an operator, each traced to its cause."""
 
-import re
-
 from onnx import TensorProto
 
+from kit.core import foreign_text
 from kit.core.findings import Finding, Repair
 from kit.core.specs import shape_text
 from kit.diagnosis.causes.blame import Inquiry, Verdict
@@ -141,12 +140,11 @@ def runners_up(verdicts: list[Verdict]) -> list[Repair]:
 def _message(fault: Fault) -> str:
     if fault.kind != "type":
         return fault.message
-    if refused := re.search(r"unsupported type: tensor\((\w+)\)", fault.message):
-        return f"it takes no {refused[1]} there (inputs: {', '.join(map(str, fault.inputs))})"
+    if refused := foreign_text.refused_type(fault.message):
+        return f"it takes no {refused} there (inputs: {', '.join(map(str, fault.inputs))})"
     dtypes = list(dict.fromkeys(dtype_name(fact.dtype) for fact in fault.inputs if fact.dtype))
-    return (
-        " meets ".join(dtypes) if "inconsistent" in fault.message and dtypes[1:] else fault.message
-    )
+    mixed = foreign_text.types_disagree(fault.message) and dtypes[1:]
+    return " meets ".join(dtypes) if mixed else fault.message
 
 
 def describe(subject: Subject, candidate: Candidate, kind: str, distance: int) -> str:

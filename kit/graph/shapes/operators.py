@@ -10,6 +10,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError, infer_node_outputs
 
+from kit.core import foreign_text
 from kit.core.errors import first_line
 from kit.core.specs import shape_text
 from kit.graph.shapes.facts import UNKNOWN, Fact, Misfit, product
@@ -27,7 +28,6 @@ _FOLDED = _MOVING | {
     *("Range", "Reciprocal", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Relu"),
     *("Round", "ScatterElements", "ScatterND", "Sign", "Sqrt", "Sub", "Sum", "Tile", "Where"),
 }
-_ABOUT_TYPES = re.compile(r"TypeInferenceError|typestr|inconsistent type|unsupported type")
 
 
 class Outcome(NamedTuple):
@@ -85,7 +85,7 @@ class Operators:
         except (InferenceError, ValidationError, ValueError, RuntimeError, IndexError) as error:
             message = re.sub(r"^\[\w+\] ", "", first_line(error))
             kind = "shape" if isinstance(error, InferenceError) else "definition"
-            kind = "type" if _ABOUT_TYPES.search(str(error)) else kind
+            kind = "type" if foreign_text.is_type_fault(str(error)) else kind
             if kind == "shape" and not shaped:
                 return Outcome(not_checked="the rank of an input is unknown")
             inputs = ", ".join(map(str, given))

@@ -1,7 +1,6 @@
 """The memory that a call of a model would take, from a call on the meta device."""
 
 import io
-import re
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,13 +10,13 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kit.core.foreign_text import needs_values
 from kit.core.process.memory import Footprint, Shapes, inputs_text, is_everyday, require_memory
 from kit.core.process.quiet import captured
 from kit.models.calling import trees
 from kit.models.calling.borrowing import device_of, seeded, state_restored
 from kit.models.calling.inputs import Inputs
 
-NEEDS_VALUES = re.compile(r"meta|data.dependent", re.IGNORECASE)
 _READS_ONE = (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.item.default)
 _MAX_OPERATORS = 5000
 
@@ -95,7 +94,7 @@ def rehearse(
             with torch.no_grad(), _OneDevice(), meter:
                 result = (call or model)(*args, **kwargs)
         except Exception as error:
-            return Footprint(meter.peak), not (meter.guesses or NEEDS_VALUES.search(str(error)))
+            return Footprint(meter.peak), not (meter.guesses or needs_values(str(error)))
     return Footprint(meter.peak, sum(t.numel() for _, t in trees.result_leaves(result))), False
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from torch import nn
 
+from kit.core import foreign_text
 from kit.core.errors import KitError, did_you_mean, first_line
 from kit.core.files import existing_file
 from kit.core.formats import FAILED_DOWNLOADS, format_of
@@ -56,7 +57,7 @@ def from_code(source: str, arguments: dict[str, Any]) -> nn.Module:
         lines = [f"Can't build {source}: {type(error).__name__}: {first_line(error)}"]
         if line := source_of_error(error):
             lines.append(f"  at  {line}")
-        if isinstance(error, TypeError) and "argument" in str(error):
+        if foreign_text.is_about_arguments(error):
             lines.append(f'Give constructor arguments like this: "{place}:{name}(classes=10)".')
         raise KitError("\n".join(lines)) from error
     if not isinstance(model, nn.Module):

@@ -7,7 +7,6 @@ form, type or structure, or a size that makes the two numbers in the error agree
 import heapq
 import itertools
 import math
-import re
 import time
 import traceback
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from typing import Any
 
 from torch import nn
 
+from kit.core import foreign_text
 from kit.core.limits import MAX_GUESS_BYTES, MAX_GUESS_ELEMENTS
 from kit.core.process.memory import free_memory, is_everyday
 from kit.models.calling import trees
@@ -38,7 +38,6 @@ from kit.models.probing.watch import Outcome, WrongRank, watch
 
 _LONG_SHOTS = 3  # the last stage of working on a guess
 _USUAL_SIZES = (256, 128, 64, 32, 320, 384, 512, 299, 640, 1024, 4096, 16000)
-_WANTS_DICT = re.compile(r"attribute '(get|items|keys|values|pop)'|'str'|str\b.*ind|ind.*\bstr\b")
 
 
 class _Finished(Exception):
@@ -65,12 +64,12 @@ class Attempt:
     @property
     def numbers(self) -> list[int]:
         """Those in the error and in the failing operation's shapes."""
-        said = re.findall(r"(?<![\d.])\d{1,12}(?![\d.]\d)", self.outcome.reason)
-        return [*map(int, said), *itertools.chain(*self.outcome.operands)]
+        said = foreign_text.numbers_in(self.outcome.reason)
+        return [*said, *itertools.chain(*self.outcome.operands)]
 
     def fails_like(self, other: "Attempt") -> bool:
         same_place = self.outcome.weights_met == other.outcome.weights_met
-        words = [re.sub(r"\d+", "", attempt.outcome.reason) for attempt in (self, other)]
+        words = [foreign_text.without_numbers(each.outcome.reason) for each in (self, other)]
         return same_place and words[0] == words[1] and len(self.numbers) == len(other.numbers)
 
 
@@ -167,7 +166,7 @@ class Search:
         for path in attempt.asked[::-1][:3]:
             yield replaced(guess, path, first_leaf(self.model, path[-1]))
         for parameter in parameters_of(self.model):
-            if parameter.name not in guess and re.search(rf"\b{parameter.name}\b", message):
+            if parameter.name not in guess and foreign_text.mentions(message, parameter.name):
                 yield guess | {parameter.name: first_leaf(self.model, parameter.name)}
                 break
         if attempt.attention is not None:
@@ -175,11 +174,11 @@ class Search:
         if attempt.recurrent is not None:
             yield from _recurrent_states(attempt, self.float_type)
         for path, leaf in suspects:
-            if attempt.indexed_by_text or _WANTS_DICT.search(message):
+            if attempt.indexed_by_text or foreign_text.wants_dict(message):
                 yield from (replaced(guess, path, {}), replaced(guess, path, [{}]))
-            if wanted := re.search(r"not enough values to unpack \(expected (\d+), got 1", message):
-                yield replaced(guess, path, (leaf,) * int(wanted[1]))
-            if re.search(r"type|Long|[Ff]loat|[Bb]ool|Double", message):
+            if wanted := foreign_text.values_to_unpack(message):
+                yield replaced(guess, path, (leaf,) * wanted)
+            if foreign_text.is_about_dtype(message):
                 for dtype in (self.float_type, "int64", "bool"):
                     yield replaced(guess, path, replace(leaf, dtype=dtype))
 
@@ -236,8 +235,7 @@ class Search:
 
     def _long_shots(self, attempt: Attempt, suspects: list) -> Iterator[Guess]:
         guess, message = attempt.guess, str(attempt.outcome.error)
-        quoted = re.findall(r"[(\[]((?:\d+, )+\d+)[)\]]", message)
-        shapes = [tuple(map(int, text.split(", "))) for text in quoted] + attempt.outcome.operands
+        shapes = foreign_text.shapes_in(message) + attempt.outcome.operands
         for path, leaf in suspects:
             for side in leaf.sides:
                 self._solve(attempt, path, leaf, (side,))

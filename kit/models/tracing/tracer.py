@@ -10,12 +10,13 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from kit.core.errors import first_line
+from kit.core.foreign_text import needs_values
 from kit.core.process.collector import collector_paused
 from kit.core.source import SourceLine, source_of_error
 from kit.core.specs import check_size
 from kit.models.calling import trees
 from kit.models.calling.borrowing import device_of, state_restored
-from kit.models.calling.footprint import NEEDS_VALUES, footprint_of, require_room
+from kit.models.calling.footprint import footprint_of, require_room
 from kit.models.calling.inputs import Inputs
 
 Shape = tuple[int, ...]
@@ -123,7 +124,7 @@ class Tracer:
             trace = self._run(
                 [torch.empty(s, dtype=like.dtype, device="meta") for s, like in pairs]
             )
-            if not (trace.failure and NEEDS_VALUES.search(trace.failure.reason)):
+            if not (trace.failure and needs_values(trace.failure.reason)):
                 return trace
             self.on_meta = False
         require_room(self.model, shapes, footprint_of(self.model, self.form, shapes))
