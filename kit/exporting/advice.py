@@ -9,7 +9,7 @@ import numpy as np
 
 from kit.core import foreign_text
 from kit.core.source import SourceLine
-from kit.exporting.escapes import WatchedRunner
+from kit.models.calling.escapes import WatchedRunner
 from kit.parity.trials.data import Slot
 from kit.runtimes.runner import RunError
 

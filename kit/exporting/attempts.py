@@ -13,13 +13,13 @@ from kit.core.process.collector import collector_paused
 from kit.core.process.quiet import captured
 from kit.exporting import advice, finish
 from kit.exporting.branches import Branches
-from kit.exporting.escapes import WatchedRunner, traceable_len
 from kit.exporting.exporters import Exporter
 from kit.exporting.job import Job
 from kit.exporting.result import Export
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import opsets_of
 from kit.models.calling.borrowing import state_restored
+from kit.models.calling.escapes import WatchedRunner, traceable_len
 from kit.parity.comparison import Comparison
 from kit.parity.judge import judge
 from kit.parity.tolerance import Tolerance

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from kit.core.source import SourceLine
-from kit.exporting.escapes import WatchedRunner
+from kit.models.calling.escapes import WatchedRunner
 from kit.parity.difference import measure
 from kit.parity.tolerance import tolerance_for
 from kit.parity.trials.data import SIMILAR, Slot, draw

@@ -21,10 +21,10 @@ from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import check_model_destination, publish_model
 from kit.graph.walk import unused_name
 from kit.models.calling.borrowing import borrowed, unwrap
-from kit.models.calling.dynamic import dynamic_axes
-from kit.models.calling.example import example_for
 from kit.models.calling.torch_runner import TorchRunner
 from kit.models.loading.load import load_model
+from kit.models.probing.dynamic import dynamic_axes
+from kit.models.probing.example import example_for
 from kit.models.untrained import is_untrained
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials.data import Slot

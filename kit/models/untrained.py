@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from kit.core.errors import KitError
-from kit.models.calling.example import example_for
+from kit.models.probing.example import example_for
 from kit.parity.trials.data import PHOTO, Slot, draw
 
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm

@@ -130,7 +130,7 @@ def _file_side(reference: OnnxFile, file: OnnxFile, inputs: Any) -> tuple[Runner
 
 
 def _model_side(model: Any, file: OnnxFile, inputs: Any) -> tuple[Runner, list[Slot]]:
-    from kit.models.calling.example import example_for
+    from kit.models.probing.example import example_for
 
     if inputs is None:
         declared = [slot.example for slot in slots_for(file, None)]

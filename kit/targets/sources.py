@@ -152,7 +152,7 @@ def _captured(model: Any, inputs: Any, scratch: Path) -> Source:
     import torch
 
     from kit.exporting.job import Flat
-    from kit.models.calling.example import example_for
+    from kit.models.probing.example import example_for
 
     progress.step("Capturing the model")
     example = example_for(model, inputs)

@@ -12,10 +12,10 @@ from kit.core.errors import KitError
 from kit.core.specs import shape_text
 from kit.models.calling import trees
 from kit.models.calling.borrowing import borrowed
-from kit.models.calling.example import form_of
 from kit.models.calling.inputs import Inputs, TensorInfo
+from kit.models.probing.example import form_of
 from kit.models.probing.inference import infer_inputs
-from kit.models.probing.size_search import Shapes
+from kit.models.tracing.size_search import Shapes
 from kit.models.tracing.trace import ShapeTrace, Sizer
 from kit.render.blocks import Block, Code, Note, Plot
 from kit.widgets.parts import (

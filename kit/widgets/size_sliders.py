@@ -8,7 +8,7 @@ import ipywidgets as widgets
 
 from kit.models.calling.inputs import Axis, TensorInfo
 from kit.models.probing.axes import axis_names
-from kit.models.probing.size_search import Shapes
+from kit.models.tracing.size_search import Shapes
 from kit.widgets.parts import label, row, set_visible, styled
 
 _SIDES = ("height", "width")

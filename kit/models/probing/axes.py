@@ -15,7 +15,7 @@ from kit.core.specs import shape_text
 from kit.models.calling.footprint import footprint_of, require_room
 from kit.models.calling.inputs import Axis, TensorInfo, make_tensor
 from kit.models.calling.torch_runner import TorchRunner
-from kit.models.probing.watch import Outcome, watch
+from kit.models.calling.watch import Outcome, watch
 
 _UNPROBED = "not probed in the time and memory allowed"
 

@@ -23,6 +23,7 @@ from kit.models.calling import trees
 from kit.models.calling.borrowing import float_type_of, parameters_of
 from kit.models.calling.footprint import rehearse
 from kit.models.calling.inputs import Inputs, dtype_name
+from kit.models.calling.watch import Outcome, WrongRank, watch
 from kit.models.probing.guess import (
     Guess,
     Leaf,
@@ -34,7 +35,6 @@ from kit.models.probing.guess import (
     stated_leaves,
     usual_leaves,
 )
-from kit.models.probing.watch import Outcome, WrongRank, watch
 
 _LONG_SHOTS = 3  # the last stage of working on a guess
 _USUAL_SIZES = (256, 128, 64, 32, 320, 384, 512, 299, 640, 1024, 4096, 16000)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from kit.core.errors import KitError
 from kit.core.specs import shape_text
 from kit.models.calling.borrowing import borrowed, unwrap
-from kit.models.calling.example import form_of, plain_form
 from kit.models.calling.inputs import Inputs
+from kit.models.calling.tracer import Failure, Layer, Shape, Trace, Tracer
 from kit.models.probing.axes import axis_names
+from kit.models.probing.example import form_of, plain_form
 from kit.models.probing.inference import find_inputs
-from kit.models.probing.size_search import Shapes, nearest_working, resized
-from kit.models.tracing.tracer import Failure, Layer, Shape, Trace, Tracer
+from kit.models.tracing.size_search import Shapes, nearest_working, resized
 from kit.render.blocks import Block, Fields, Table, Verdict, count, listed, megabytes
 from kit.render.calls import recorded
 from kit.render.result import NOT_JSON, Result

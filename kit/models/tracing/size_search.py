@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from kit.core.errors import KitError
+from kit.models.calling.tracer import Shape, Tracer
 from kit.models.probing.axes import last_taken
-from kit.models.tracing.tracer import Shape, Tracer
 
 Shapes = tuple[Shape, ...]
 _REACH = 64

@@ -18,9 +18,9 @@ from kit.models.calling.borrowing import device_of, float_type_of, parameters_of
 from kit.models.calling.footprint import footprint_of, require_room
 from kit.models.calling.inputs import Inputs, TensorInfo, dtype_name
 from kit.models.calling.torch_runner import TorchRunner, to_array
+from kit.models.calling.tracer import Tracer
+from kit.models.calling.watch import Outcome, watch
 from kit.models.probing.inference import find_inputs
-from kit.models.probing.watch import Outcome, watch
-from kit.models.tracing.tracer import Tracer
 from kit.parity.trials.data import Slot
 
 _EXPLAIN_TIME = 15.0

@@ -6,10 +6,10 @@ from typing import Any
 
 from kit.core.errors import KitError
 from kit.models.calling import trees
-from kit.models.calling.example import Example, NamedAxes
 from kit.models.calling.inputs import TensorInfo
 from kit.models.probing.axes import axis_names
 from kit.models.probing.batch import batch_axes, is_lone_picture
+from kit.models.probing.example import Example, NamedAxes
 
 
 def dynamic_axes(example: Example, dynamic: Any) -> tuple[list[dict[int, str]], str | None]:
