@@ -11,6 +11,11 @@ from kit.parity.tolerance import tolerance_for
 from kit.parity.trials.data import SIMILAR, Slot, draw
 from kit.runtimes.runner import RunError
 
+BRANCH = (
+    "Python decides here from a tensor's value, and a graph keeps only one outcome. "
+    "Use torch.where(condition, a, b) or torch.cond, and keep .item() and .numpy() out of forward"
+)
+
 
 class Branches:
     """The lines that read a tensor's value and that the tracer warned about."""

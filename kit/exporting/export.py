@@ -14,9 +14,10 @@ from kit.core.process import interrupts
 from kit.core.process.memory import TooLarge
 from kit.exporting.advice import BATCH_OF_ONE
 from kit.exporting.attempts import Attempts
-from kit.exporting.exporters import EXPORTERS, exporters_for
+from kit.exporting.exporters import EXPORTERS
 from kit.exporting.job import Job
 from kit.exporting.result import Export
+from kit.exporting.strategies import best_export
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import check_model_destination, publish_model
 from kit.graph.walk import unused_name
@@ -58,7 +59,8 @@ def export(
     "torchscript"; by default, both are tried. With `precision` "fp16" or "int8", the proved file is
     then converted, but for the layers in `keep_fp32`, and judged on any `calibration` data.
     """
-    _check_exporter(exporter)
+    if exporter not in (None, *EXPORTERS):
+        raise KitError(f"exporter is {' or '.join(EXPORTERS)}, not {exporter!r}.")
     opset = None if opset is None else parse_opset(opset)
     lowering = Lowering.of(precision, calibration, preprocess, keep_fp32)
     destination = as_path(path) if path is not None else default_path(model)
@@ -67,8 +69,8 @@ def export(
         loaded = load_model(model) if isinstance(model, str | Path) else model
         with borrowed(loaded) as module, interrupts.never_lost():
             job, plan = _prepare(module, inputs, dynamic, opset, scratch)
-            chosen = [e for e in EXPORTERS if e.name == exporter] or exporters_for(job)
-            result = Attempts(job, plan, tolerance).best(chosen)
+            job.exporter = exporter
+            result = best_export(Attempts(job, plan, tolerance))
             if lowering and result.status != "failed":
                 _lower(result, lowering, plan)
         final = failed_path(destination) if result.status == "failed" else destination
@@ -86,12 +88,6 @@ def _lower(result: Export, lowering: Lowering, plan: Plan) -> None:
     result.size, result.nodes = result.path.stat().st_size, len(lowered.model.graph.node)
     if result.status == "failed":
         result.stage = "precision"
-
-
-def _check_exporter(exporter: str | None) -> None:
-    names = [known.name for known in EXPORTERS]
-    if exporter not in (None, *names):
-        raise KitError(f"exporter is {' or '.join(names)}, not {exporter!r}.")
 
 
 def default_path(model: Any) -> Path:

@@ -26,12 +26,12 @@ _WORTH_TRYING = 4  # times the example's size
 @dataclass
 class Capture:
     model: ir.Model
+    exporter: str
     doubtful_sizes: list[dict[str, int]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Exporter:
-    name: str
     label: str
     capture: Callable[[Job], Capture]
 
@@ -46,7 +46,7 @@ def _dynamo(job: Job) -> Capture:
     with _stage("translation"):
         exported = torch.onnx.export(program, opset_version=job.opset, verbose=False)
     assert exported is not None
-    return Capture(exported.model, doubtful)
+    return Capture(exported.model, "dynamo", doubtful)
 
 
 def _sizes_beyond_guards(program: torch.export.ExportedProgram, job: Job) -> list[dict[str, int]]:
@@ -74,12 +74,8 @@ def _sizes_beyond_guards(program: torch.export.ExportedProgram, job: Job) -> lis
 def _is_broken(guard: Any, symbol: Any, size: int) -> bool:
     try:
         return not guard.subs(symbol, size)
-    except (
-        TypeError,
-        ZeroDivisionError,
-        AssertionError,
-    ):  # it has other unknowns, or no meaning at this size
-        return False
+    except (TypeError, ZeroDivisionError, AssertionError):
+        return False  # it has other unknowns, or no meaning at this size
 
 
 def _torchscript(job: Job) -> Capture:
@@ -103,22 +99,23 @@ def _torchscript(job: Job) -> Capture:
         )
     if isinstance(target, io.BytesIO):
         path.write_bytes(target.getbuffer())
-    return Capture(ir.load(path))
+    return Capture(ir.load(path), "torchscript")
 
 
-EXPORTERS = (
-    Exporter("dynamo", "dynamo=True", _dynamo),
-    Exporter("torchscript", "dynamo=False", _torchscript),
-)
+DYNAMO, TORCHSCRIPT = Exporter("dynamo=True", _dynamo), Exporter("dynamo=False", _torchscript)
+EXPORTERS = {"dynamo": DYNAMO, "torchscript": TORCHSCRIPT}
 
 
 def exporters_for(job: Job) -> list[Exporter]:
     """The exporters worth trying, the likeliest first."""
+    if job.exporter:
+        return [EXPORTERS[job.exporter]]
     if job.opset and job.opset > _TORCHSCRIPT_HIGHEST_OPSET:
-        return list(EXPORTERS[:1])
+        return [DYNAMO]
     if isinstance(job.runner.model, torch.jit.ScriptModule):
-        return list(EXPORTERS[1:])
-    return list(EXPORTERS[:: -1 if job.opset and job.opset < _DYNAMO_LOWEST_OPSET else 1])
+        return [TORCHSCRIPT]
+    is_old = job.opset and job.opset < _DYNAMO_LOWEST_OPSET
+    return [TORCHSCRIPT, DYNAMO] if is_old else [DYNAMO, TORCHSCRIPT]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What an exporter is asked to do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ class Job:
     opset: int | None
     scratch: Path
     enlarged: str = ""  # says so, if `tensors` are larger than the example given
+    exporter: str | None = None  # the only one to use
+    length_readers: Sequence[dict[str, Any]] = ()  # globals of code whose len() stays dynamic
 
     def fresh_tensors(self) -> tuple[torch.Tensor, ...]:
         return tuple(tensor.clone() for tensor in self.tensors)

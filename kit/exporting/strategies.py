@@ -1,0 +1,97 @@
+"""The ways of exporting, in the order in which they are tried.
+
+A strategy looks at the attempts so far, and yields its own if it has a chance.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from kit.batching.rebatch import rebatch
+from kit.core import progress
+from kit.core.errors import ExportError, KitError
+from kit.exporting import finish
+from kit.exporting.advice import explain
+from kit.exporting.attempts import Attempt, Attempts, NoFile, UsableFile, WrongFile
+from kit.exporting.exporters import EXPORTERS, exporters_for
+from kit.exporting.result import Export
+from kit.graph.onnx_file import OnnxFile
+
+Strategy = Callable[[Attempts], Iterator[Attempt]]
+
+
+def as_written(attempts: Attempts, choice: int) -> Iterator[Attempt]:
+    job = attempts.job
+    for exporter in exporters_for(job)[choice : choice + 1]:
+        label = ", ".join(filter(None, [exporter.label, job.enlarged]))
+        yield attempts.export(label, job, exporter.capture)
+
+
+def with_dynamic_len(attempts: Attempts) -> Iterator[Attempt]:
+    """A length that `len` froze gives a wrong file, and no error."""
+    last = attempts.made[-1]
+    if isinstance(last, WrongFile) and not last.job.length_readers:
+        watched = attempts.verifier.watched
+        watched.run([slot.example for slot in attempts.verifier.plan.slots])
+        if readers := list(watched.length_readers.values()):
+            job = replace(last.job, length_readers=readers)
+            label = f"{last.label}, with len() kept dynamic"
+            yield attempts.export(label, job, EXPORTERS[last.result.exporter].capture)
+
+
+def rebatched(attempts: Attempts) -> Iterator[Attempt]:
+    """A file that is right at one batch size can be repaired as a graph."""
+    batch = attempts.verifier.plan.batch_axis
+    for wrong in attempts.made[::-1] if batch else ():
+        if isinstance(wrong, WrongFile) and wrong.failing_axis == batch:
+            yield _rebatch(attempts, wrong)
+
+
+def _rebatch(attempts: Attempts, wrong: WrongFile) -> Attempt:
+    progress.step("Re-batching the graph")
+    label, job = f"{wrong.label}, then re-batched", wrong.job
+    path, file = attempts.next_path(), OnnxFile.open(wrong.result.path)
+    batch_axes = {
+        name: next((a for a, called in axes.items() if called == wrong.failing_axis), None)
+        for name, axes in zip(job.input_names, job.axes, strict=True)
+    }
+    try:
+        changes = rebatch(file, "dynamic", batch_axes)
+    except KitError as error:
+        return NoFile(label, ExportError("re-batching", str(error), log=str(error)))
+    finish.store(file, job, path, refresh=True)
+    attempt = attempts.judged(label, job, path, wrong.result.exporter, changes)
+    if isinstance(attempt, WrongFile):  # the exporter's own file is the one to show
+        message = attempt.result.message
+        return NoFile(label, ExportError("verification", message, log=message))
+    return attempt
+
+
+STRATEGIES: tuple[Strategy, ...] = (
+    partial(as_written, choice=0),
+    with_dynamic_len,
+    partial(as_written, choice=1),
+    with_dynamic_len,
+    rebatched,
+)
+
+
+def best_export(attempts: Attempts) -> Export:
+    """The first file that doesn't fail, else the last. Raises ExportError if there is none."""
+    tried = []
+    for attempt in (attempt for strategy in STRATEGIES for attempt in strategy(attempts)):
+        attempts.made.append(attempt)
+        end = attempt.error if isinstance(attempt, NoFile) else attempt.result
+        attempts.log.write(f"{end.log if isinstance(end, ExportError) else end.message}\n")
+        if isinstance(attempt, UsableFile):
+            tried.append(f"{attempt.label}: {attempt.result.status}")
+            break
+        tried.append(f"{attempt.label}: failed at {end.stage}")
+    best = next((a for a in attempts.made[::-1] if not isinstance(a, NoFile)), attempts.made[0])
+    if not isinstance(best, UsableFile):
+        explain(best, attempts)
+    end = best.error if isinstance(best, NoFile) else best.result
+    end.log, end.attempts = attempts.log.getvalue(), tried
+    if isinstance(end, ExportError):
+        raise end
+    return end
