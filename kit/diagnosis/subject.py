@@ -92,5 +92,12 @@ def finding_at(
     )
 
 
+def finding_on(
+    name: str, code: str, message: str, *, severity: Severity = "error", **fields: Any
+) -> Finding:
+    """About an input, an output or the whole file, which is also the cause."""
+    return Finding(code, severity, name, name, message, **fields)
+
+
 def offer(file: OnnxFile, repair: Repair) -> str:
     return f"{repair.description}:  kit.fix({file.in_code})"

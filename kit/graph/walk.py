@@ -1,13 +1,27 @@
 """Visiting the parts of a model, subgraphs and functions included."""
 
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import onnx
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 Dims = tuple[int | str | None, ...]
+T = TypeVar("T")
+
+
+def reachable(starts: Iterable[T], onward: Callable[[T], Iterable[T]]) -> dict[T, T | None]:
+    """All that `onward` leads to, nearest first, each with the one that it was reached from."""
+    found: dict[T, T | None] = dict.fromkeys(starts)
+    pending = deque(found)
+    while pending:
+        here = pending.popleft()
+        for there in onward(here):
+            if there not in found:
+                found[there] = here
+                pending.append(there)
+    return found
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
@@ -41,13 +55,22 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
                 yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
 
 
+def names_of(values: Iterable[Any]) -> list[str]:
+    """A function lists its inputs and outputs as plain names."""
+    return [getattr(value, "name", value) for value in values]
+
+
+def weight_names(graph: Any) -> set[str]:
+    sparse = (tensor.values for tensor in getattr(graph, "sparse_initializer", ()))
+    return {tensor.name for tensor in (*getattr(graph, "initializer", ()), *sparse)}
+
+
 def reads(node: NodeProto) -> list[str]:
     """The values that a node uses, with those that its subgraphs take from outside."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
-        own = {name for inner in graph.node for name in inner.output}
-        own.update(value.name for value in graph.input)
-        own.update(tensor.name for tensor in graph.initializer)
+        made = (name for inner in graph.node for name in inner.output)
+        own = {*made, *names_of(graph.input), *weight_names(graph)}
         used = [name for inner in graph.node for name in reads(inner)]
         names += [name for name in (*used, *(v.name for v in graph.output)) if name not in own]
     return names
@@ -55,8 +78,7 @@ def reads(node: NodeProto) -> list[str]:
 
 def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
     """The inputs that a caller must supply. Old files list their weights as inputs too."""
-    weights = {tensor.name for tensor in graph.initializer}
-    weights.update(sparse.values.name for sparse in graph.sparse_initializer)
+    weights = weight_names(graph)
     return [value for value in graph.input if value.name not in weights]
 
 

@@ -11,9 +11,9 @@ from kit.core.errors import KitError
 from kit.core.files import existing_file, system_errors_explained, unquote
 from kit.core.formats import Format, format_of
 from kit.graph.onnx_file import OnnxFile
+from kit.parity.by_layer import add_layers
 from kit.parity.comparison import Comparison
 from kit.parity.judge import judge
-from kit.parity.layers.compare import add_layers
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials.data import Slot
 from kit.parity.trials.file_inputs import axis_names, batch_name, slots_for

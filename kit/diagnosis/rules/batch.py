@@ -1,6 +1,7 @@
 """A batch size that is fixed inside a graph whose inputs say otherwise."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from kit.batching.moves import Hold
 from kit.batching.plan import (
@@ -14,9 +15,10 @@ from kit.batching.plan import (
 )
 from kit.core.findings import Finding
 from kit.core.specs import shape_text
+from kit.diagnosis.subject import finding_at, label
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.provenance import module_of, source_of
-from kit.graph.shapes.program import Program, Step
+from kit.graph.shapes.flow import Flow
+from kit.graph.shapes.program import Step
 from kit.graph.shapes.propagation import Run, ShapeEngine
 from kit.render.blocks import count, listed
 
@@ -61,36 +63,25 @@ def _finding(
 ) -> Finding:
     first = holds[0]
     cause = _origin(first)
-    reason = f'{first.step.node.op_type} "{first.step.name}" {first.move.reason}'
+    reason = f"{label(first.step.node)} {first.move.reason}"
     if cause is not first.step:
-        reason = f'{cause.node.op_type} "{cause.name}" holds the batch {plan.batch}, so {reason}'
+        reason = f"{label(cause.node)} holds the batch {plan.batch}, so {reason}"
     if others := list(dict.fromkeys(f'"{hold.step.name}"' for hold in holds[1:])):
         named = listed(others) if len(others) < 4 else f"{', '.join(others[:3])} and others"
         reason += f"\nthe batch is also fixed in {count(len(others), 'later node')}: {named}"
     if run.faults:
-        fault = run.faults[0]
-        node = fault.step
-        message = f'at {node.node.op_type} "{node.name}": at batch {batch}, {fault.message}'
+        node, message = run.faults[0].step, f"at batch {batch}, {run.faults[0].message}"
     else:
         node, message = first.step, _silent_symptom(file, plan, first, run, batch)
     wanted = declared or '"dynamic"'
-    return Finding(
-        CODE,
-        "error",
-        node.name,
-        cause.name,
-        message,
-        reason,
-        f"the graph was made for batch {plan.batch}. Rewrite it:  "
-        f"kit.fix({file.in_code}, batch={wanted})",
-        source_of(cause.node),
-        module_of(cause.node),
-        _path(first.program, cause, node),
-    )
+    rewrite = f"kit.fix({file.in_code}, batch={wanted})"
+    suggestion = f"the graph was made for batch {plan.batch}. Rewrite it:  {rewrite}"
+    finding = finding_at(node.node, CODE, message, cause=cause.node, reason=reason)
+    return replace(finding, suggestion=suggestion, path=_path(Flow(run), cause, node))
 
 
 def _silent_symptom(file: OnnxFile, plan: BatchPlan, first: Hold, run: Run, batch: int) -> str:
-    start = f'at {first.step.node.op_type} "{first.step.name}": batch {batch} runs with no error'
+    start = f"batch {batch} runs with no error"
     harm = "merged" if first.step.op in ("Reshape", "Flatten") else "dropped"
     for port, got, right in zip(file.outputs, run.outputs, plan.walk.outputs, strict=True):
         if right.axis is None:
@@ -118,18 +109,6 @@ def _origin(hold: Hold) -> Step:
     return hold.step
 
 
-def _path(program: Program, cause: Step, symptom: Step) -> list[str]:
-    """The nodes from the cause to the symptom, where both are in one graph."""
-    came_from: dict[str, Step] = {}
-    before: dict[Step, Step | None] = {}
-    for step in program.steps:
-        source = next((came_from[name] for name in step.reads if name in came_from), None)
-        if step is cause or source:
-            before[step] = source
-            came_from.update(dict.fromkeys(step.outputs, step))
-    if symptom not in before:
-        return list(dict.fromkeys((cause.name, symptom.name)))
-    path = [symptom]
-    while earlier := before[path[-1]]:
-        path.append(earlier)
-    return [step.name for step in reversed(path)]
+def _path(flow: Flow, cause: Step, symptom: Step) -> list[str]:
+    path = flow.path(cause, symptom) if symptom in flow.home else [cause.name]
+    return list(dict.fromkeys((*path, symptom.name)))

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
 from kit.core.errors import KitError
 from kit.core.findings import Finding, Repair
 from kit.diagnosis.report import NotChecked
-from kit.diagnosis.subject import Subject, finding_at, offer
+from kit.diagnosis.subject import Subject, finding_at
 from kit.graph.editing import edits
-from kit.graph.onnx_file import OnnxFile, expected_bytes
+from kit.graph.onnx_file import OnnxFile, expected_bytes, location_of
 from kit.graph.shapes.facts import UNKNOWN
-from kit.graph.walk import all_graphs, all_nodes, dtype_name, reads
+from kit.graph.walk import all_graphs, all_nodes, dtype_name, names_of, reads
 from kit.render.blocks import count
 
 SCAN_LIMIT = 2**20
@@ -38,10 +38,7 @@ def _stored(file: OnnxFile) -> Iterator[tuple[str, TensorProto]]:
                         yield node.output[0], attribute.t
                     elif attribute.name in ("value_float", "value_floats") and attribute.type:
                         numbers = attribute.floats or [attribute.f]
-                        yield (
-                            node.output[0],
-                            helper.make_tensor("", TensorProto.FLOAT, [len(numbers)], numbers),
-                        )
+                        yield node.output[0], numpy_helper.from_array(np.array(numbers, "float32"))
 
 
 def constant_findings(file: OnnxFile, scan_weights: bool) -> tuple[list[Finding], list[NotChecked]]:
@@ -61,7 +58,7 @@ def constant_findings(file: OnnxFile, scan_weights: bool) -> tuple[list[Finding]
                 continue
             array = file.array(tensor)
         except (KitError, ValueError, KeyError, TypeError) as error:
-            place = next((e.value for e in tensor.external_data if e.key == "location"), "")
+            place = location_of(tensor)
             short = f'"{name}" does not hold the {math.prod(tensor.dims):,} numbers of its shape'
             unreadable[place].append((name, str(error) if isinstance(error, KitError) else short))
             continue
@@ -122,7 +119,7 @@ def training_findings(subject: Subject) -> list[Finding]:
         return []
     # A graph that hands its statistics on is meant for training.
     used = {name for node in all_nodes(model) for name in reads(node)}
-    used.update(getattr(v, "name", v) for graph in all_graphs(model) for v in graph.output)
+    used.update(name for graph in all_graphs(model) for name in names_of(graph.output))
     meant = any(s.op != "Dropout" and not used.isdisjoint(s.outputs[1:]) for s in training)
     names = list(dict.fromkeys(step.name for step in training))
     repair = Repair(
@@ -141,9 +138,7 @@ def training_findings(subject: Subject) -> list[Finding]:
             f"it is in training mode, and {effect}",
             severity="warning" if meant else "error",
             reason="the model was exported without model.eval()",
-            suggestion="call model.eval(), and export again"
-            if meant
-            else offer(subject.file, repair),
+            suggestion="call model.eval(), and export again" if meant else "",
             repairs=[] if meant else [repair],
         )
     ]

@@ -1,7 +1,7 @@
 """Trying the dynamic axes at other sizes: which they take, and what holds them to one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 
 from kit.core.findings import Finding, Repair
@@ -9,28 +9,23 @@ from kit.core.specs import shape_text
 from kit.diagnosis.causes.evidence import with_named_sizes
 from kit.diagnosis.causes.held_lengths import FROM_SHAPE, cut_lengths, free_lengths, holder
 from kit.diagnosis.causes.size_rules import SizeRule, advice, capped, rule_around
-from kit.diagnosis.subject import Subject, finding_at, label, offer
+from kit.diagnosis.subject import Subject, finding_at, finding_on, label
 from kit.graph.editing import edits
 from kit.graph.shapes.facts import Fact
+from kit.graph.shapes.program import Step
 from kit.graph.shapes.propagation import Fault, Run
+from kit.graph.shapes.sizes import tied_axes
 from kit.render.blocks import count, listed
 
+Rules = dict[tuple[str, ...], SizeRule]  # by the axes that change together
 
-@dataclass
+
 class AxisSurvey:
-    findings: list[Finding] = field(default_factory=list)
-    tried: list[dict[str, int]] = field(default_factory=list)  # the sizes that worked
-
-
-def survey_axes(subject: Subject, names: list[str], wanted: Mapping[str, int]) -> AxisSurvey:
     """`subject` works at its own sizes. `wanted` are the user's, which may not."""
-    return _Surveyor(subject, wanted).survey(names)
 
-
-class _Surveyor:
     def __init__(self, subject: Subject, wanted: Mapping[str, int]) -> None:
         self.subject, self.wanted = subject, wanted
-        self.result = AxisSurvey(tried=[subject.sizes])
+        self.tried = [subject.sizes]  # the sizes that worked
         # A length that spills into the batch axis is no size that works.
         stated = with_named_sizes(subject.run.program, subject.sizes)
         self.batches = {
@@ -42,29 +37,20 @@ class _Surveyor:
     def run_at(self, sizes: Mapping[str, int]) -> Run:
         return self.subject.engine.run(self.subject.inputs_at(sizes), stop_at_fault=True)
 
-    def survey(self, names: list[str]) -> AxisSurvey:
-        sizes = self.subject.sizes
-        rules: dict[tuple[str, ...], SizeRule] = {(n,): self.rule((n,)) for n in names}
-        stuck = [name for name in names if rules[name,].is_fixed]
-        for size in {sizes[name] for name in stuck}:
-            tied = tuple(name for name in stuck if sizes[name] == size)
-            if tied[1:]:
-                rules = {group: r for group, r in rules.items() if group[0] not in tied}
-                rules[tied] = self.rule(tied)
+    def findings(self, names: list[str]) -> list[Finding]:
+        rules: Rules = {(name,): self.rule((name,)) for name in names}
+        for tied in tied_axes([n for n in names if rules[n,].is_fixed], self.subject.sizes):
+            rules = {group: rule for group, rule in rules.items() if group[0] not in tied}
+            rules[tied] = self.rule(tied)
         asked = self.subject.at(self.wanted)
-        fault = next(iter(asked.run.faults), None)
         fixed = [name for group, rule in rules.items() if rule.is_fixed for name in group]
-        findings = self.result.findings
-        if fixed:
-            findings += self.held(fixed, rules, fault is not None)
-        if fault and not any(finding.severity == "error" for finding in findings):
-            findings[:] = [self.refused(asked, fault, rules)]
-        elif not fault:
-            findings += cut_lengths(self.subject, [name for name in names if name not in fixed])
-            findings += self.noted(
-                {g: r for g, r in rules.items() if not r.is_fixed and r.step > 1}
-            )
-        return self.result
+        held = self.held(fixed, rules, bool(asked.run.faults)) if fixed else []
+        if not asked.run.faults:
+            cut = cut_lengths(self.subject, [name for name in names if name not in fixed])
+            return [*held, *cut, *self.noted(rules)]
+        if any(finding.severity == "error" for finding in held):
+            return held
+        return [self.refused(asked, asked.run.faults[0], rules)]
 
     def rule(self, group: tuple[str, ...]) -> SizeRule:
         leads = any(axis == 0 for name in group for _, axis in self.subject.engine.axes[name])
@@ -84,15 +70,13 @@ class _Surveyor:
         rule = capped(rule, works, self.wanted.get(group[0], 0))
         # A length of 1 broadcasts against anything, which is no sign that it was meant.
         fitting = [size for size in fitting if size > 1 or rule.allows(size)]
-        self.result.tried += [self.subject.sizes | dict.fromkeys(group, size) for size in fitting]
+        self.tried += [self.subject.sizes | dict.fromkeys(group, size) for size in fitting]
         return replace(rule, other=next((s for s in fitting if not rule.allows(s)), None))
 
     def input_of(self, axis: str) -> str:
         return self.subject.engine.axes[axis][0][0]
 
-    def refused(
-        self, asked: Subject, fault: Fault, rules: dict[tuple[str, ...], SizeRule]
-    ) -> Finding:
+    def refused(self, asked: Subject, fault: Fault, rules: Rules) -> Finding:
         def fails(group: tuple[str, ...]) -> bool:
             return bool(self.run_at({name: asked.sizes[name] for name in group}).faults)
 
@@ -102,16 +86,12 @@ class _Surveyor:
         for group in failing:
             key = str(rules[group]), asked.sizes[group[0]]
             alike[key] = alike.get(key, ()) + group
-        rules = {
-            axes: next(rules[g] for g in failing if g[0] == axes[0]) for axes in alike.values()
-        }
-        failing = list(rules)
-        name = self.input_of(failing[0][0])
-        reasons, fixes = [], []
-        for group in failing:
-            equal = ", and they must be equal" * (len({asked.sizes[axis] for axis in group}) > 1)
-            reasons.append(f"for {listed(group)} the graph takes {rules[group]}{equal}")
-            fixes.append(f"{listed(group)}: {advice(rules[group], asked.sizes[group[0]])}")
+        name, reasons, fixes = self.input_of(failing[0][0]), [], []
+        for (_, size), axes in alike.items():
+            rule = next(rules[group] for group in failing if group[0] == axes[0])
+            equal = ", and they must be equal" * (len({asked.sizes[axis] for axis in axes}) > 1)
+            reasons.append(f"for {listed(axes)} the graph takes {rule}{equal}")
+            fixes.append(f"{listed(axes)}: {advice(rule, size)}")
         shape = shape_text(asked.inputs[name].shape)
         return finding_at(
             fault.step.node,
@@ -123,26 +103,17 @@ class _Surveyor:
             path=asked.flow.path(name, fault.step),
         )
 
-    def noted(self, rules: dict[tuple[str, ...], SizeRule]) -> list[Finding]:
+    def noted(self, rules: Rules) -> list[Finding]:
+        rules = {group: r for group, r in rules.items() if not r.is_fixed and r.step > 1}
         if not rules:
             return []
         name = self.input_of(next(iter(rules))[0])
         takes = "; ".join(f"{listed(group)} takes {rule}" for group, rule in rules.items())
         message = f'at the input "{name}": {takes}'
-        return [
-            Finding(
-                "size-rule",
-                "info",
-                name,
-                name,
-                message,
-                suggestion="resize or pad your data to such a size",
-            )
-        ]
+        suggestion = "resize or pad your data to such a size"
+        return [finding_on(name, "size-rule", message, severity="info", suggestion=suggestion)]
 
-    def held(
-        self, axes: list[str], rules: dict[tuple[str, ...], SizeRule], refused: bool
-    ) -> list[Finding]:
+    def held(self, axes: list[str], rules: Rules, refused: bool) -> list[Finding]:
         """Axes that are declared dynamic, and take one size."""
         base = self.subject
         other = {name: 2 * base.sizes[name] + 1 for name in axes}
@@ -157,67 +128,38 @@ class _Surveyor:
         fault, sizes = trial.run.faults[0], [base.sizes[name] for name in axes]
         rule = next(rule for group, rule in rules.items() if axes[0] in group)
         at = ", ".join(f"{name}={size}" for name, size in other.items())
-        message = f"at {at}, {fault.message}"
+        takes = f"one size: {shape_text(sizes)}" if len(set(sizes)) > 1 else str(rule)
         verb = "are" if axes[1:] else "is"
-        takes = "one size" if len(set(sizes)) > 1 else str(rule)
         claim = f"{listed(axes)} {verb} declared dynamic, and the graph takes {takes}"
-        if len(set(sizes)) > 1:
-            claim += f": {shape_text(sizes)}"
-        rewrites, complete = free_lengths(
-            base, [other, {name: 4 * base.sizes[name] for name in axes}]
-        )
+        rewrites, complete = free_lengths(base, [other, {n: 4 * base.sizes[n] for n in axes}])
         cause = rewrites[0].change.step if rewrites else holder(trial, fault, sizes)
-        if cause is None:
-            name = self.input_of(axes[0])
-            reason = f"{claim}: the weights of {label(fault.step.node)} were made for that size"
-            return [
-                finding_at(
-                    fault.step.node,
-                    "length-fixed-inside",
-                    message,
-                    severity="warning",
-                    cause=name,
-                    reason=reason,
-                    suggestion="pin the axes with kit.fix(inputs=...)",
-                )
-            ]
-        facts = trial.flow.inputs(cause)
-        constants = [
-            facts[i]
-            for i in range(len(facts))
-            if trial.flow.is_constant(cause, i) and facts[i].elements
-        ]
-        holds = "".join(
-            f" {list(f.numbers)}"
-            if f.numbers and "int" in str(f)
-            else f" of shape {shape_text(f.shape)}"
-            for f in constants[-1:]
-        )
-        reason = f"{label(cause.node)} has a constant{holds}; {claim}"
-        repairs, suggestion = [], FROM_SHAPE
-        if complete:
-            more = f", and likewise on {count(len(rewrites) - 1, 'later node')}" * (
-                len(rewrites) > 1
-            )
-            repairs = [
-                Repair(
-                    rewrites[0].repair.description + more,
-                    [*(e for c in rewrites for e in c.edits), edits.refresh_shapes()],
-                )
-            ]
-            suggestion = offer(base.file, repairs[0])
         # With a table of positions, one size is all that the model was ever meant to take.
-        learned = not rewrites and rule.least != rule.most
-        return [
-            finding_at(
-                fault.step.node,
-                "length-fixed-inside",
-                message,
-                severity="warning" if learned else "error",
-                cause=cause.node,
-                reason=reason,
-                suggestion=suggestion,
-                path=trial.flow.path(cause, fault.step),
-                repairs=repairs,
-            )
-        ]
+        learned = cause is None or (not rewrites and rule.least != rule.most)
+        finding = finding_at(
+            fault.step.node,
+            "length-fixed-inside",
+            f"at {at}, {fault.message}",
+            severity="warning" if learned else "error",
+            cause=cause.node if cause else self.input_of(axes[0]),
+        )
+        if cause is None:
+            reason = f"{claim}: the weights of {label(fault.step.node)} were made for that size"
+            suggestion = "pin the axes with kit.fix(inputs=...)"
+            return [replace(finding, reason=reason, suggestion=suggestion)]
+        finding.reason = f"{label(cause.node)} has a constant{_constant_of(trial, cause)}; {claim}"
+        finding.path = trial.flow.path(cause, fault.step)
+        if not complete:
+            return [replace(finding, suggestion=FROM_SHAPE)]
+        more = f", and likewise on {count(len(rewrites) - 1, 'later node')}" * (len(rewrites) > 1)
+        changes = [edit for each in rewrites for edit in each.edits] + [edits.refresh_shapes()]
+        return [replace(finding, repairs=[Repair(rewrites[0].repair.description + more, changes)])]
+
+
+def _constant_of(subject: Subject, step: Step) -> str:
+    """Its last constant, by its numbers if they may be sizes."""
+    for index, fact in reversed(list(enumerate(subject.flow.inputs(step)))):
+        if subject.flow.is_constant(step, index) and fact.elements:
+            if fact.numbers and "int" in str(fact):
+                return f" {list(fact.numbers)}"
+            return f" of shape {shape_text(fact.shape)}"
+    return ""

@@ -7,6 +7,7 @@ import numpy as np
 
 from kit.core.findings import Finding
 from kit.core.specs import InputSpec, shape_text
+from kit.diagnosis.subject import finding_on
 from kit.graph.onnx_file import OnnxFile, Port
 from kit.graph.shapes.propagation import ShapeEngine
 from kit.parity.trials.file_inputs import specs_for
@@ -37,11 +38,8 @@ def read_given(file: OnnxFile, engine: ShapeEngine, inputs: Any) -> Given:
                 name = names.get((port.name, axis))
                 if name and size and given.sizes.setdefault(name, size) != size:
                     message = f"{name} is {size} on axis {axis}, and {given.sizes[name]} elsewhere"
-                    given.findings.append(
-                        _finding(
-                            port, "input-differs", message, "give every axis of that name one size"
-                        )
-                    )
+                    suggestion = "give every axis of that name one size"
+                    given.findings.append(_finding(port, message, suggestion))
     return given
 
 
@@ -53,16 +51,14 @@ def _fits(shape: tuple[int | None, ...], port: Port) -> bool:
     )
 
 
-def _finding(port: Port, code: str, message: str, suggestion: str) -> Finding:
+def _finding(port: Port, message: str, suggestion: str, code: str = "input-differs") -> Finding:
     message = f'at the input "{port.name}": {message}'
-    return Finding(code, "error", port.name, port.name, message, suggestion=suggestion)
+    return finding_on(port.name, code, message, suggestion=suggestion)
 
 
 def _other_type(port: Port, dtype: str) -> Finding:
     message = f"the file takes {port.dtype}, and {dtype} was given"
-    finding = _finding(
-        port, "input-differs", message, f"convert your data:  .astype({port.dtype!r})"
-    )
+    finding = _finding(port, message, f"convert your data:  .astype({port.dtype!r})")
     # The kit converts such data itself, though a runtime would refuse it.
     plain = all(name in np.sctypeDict for name in (dtype, port.dtype))
     if plain and np.can_cast(dtype, port.dtype, "same_kind"):
@@ -77,17 +73,11 @@ def _other_shape(file: OnnxFile, port: Port, spec: InputSpec) -> Finding:
         for has, wants in (("NHWC", "NCHW"), ("NCHW", "NHWC")):
             perm = tuple(map(has.index, wants))
             if _fits(tuple(shape[axis] for axis in perm), port):
-                return _finding(
-                    port,
-                    "input-layout",
-                    message,
-                    f"your data is {has}; make it {wants}:  .transpose{perm}",
-                )
+                suggestion = f"your data is {has}; make it {wants}:  .transpose{perm}"
+                return _finding(port, message, suggestion, "input-layout")
     if _fits((1, *shape), port):
-        return _finding(port, "input-layout", message, "add the batch axis:  [None]")
+        return _finding(port, message, "add the batch axis:  [None]", "input-layout")
     if shape and _fits((None, *shape[1:]), port):
         suggestion = f"change the file's batch:  kit.fix({file.in_code}, batch={shape[0]})"
-        return _finding(port, "input-differs", message, suggestion)
-    return _finding(
-        port, "input-differs", message, "resize your data, or export again at that size"
-    )
+        return _finding(port, message, suggestion)
+    return _finding(port, message, "resize your data, or export again at that size")

@@ -2,20 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import onnx
 import onnxruntime as ort
 from onnx import NodeProto, TensorProto, helper
-from onnxruntime.capi import _pybind_state as registry
 
 from kit.core import foreign_text
 from kit.core.findings import Finding, Repair
-from kit.diagnosis.subject import Subject, finding_at, offer
+from kit.diagnosis.subject import Subject, finding_at, finding_on, offer
 from kit.graph.editing import edits
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.facts import Fact
+from kit.graph.shapes.operators import graph_of
 from kit.graph.shapes.program import Step
 from kit.graph.walk import all_nodes, dtype_name, opsets_of
 from kit.render.blocks import count, listed
@@ -23,19 +24,13 @@ from kit.render.blocks import count, listed
 RUNTIME = f"ONNX Runtime {ort.__version__}"
 _OLDEST_OPSET = 7
 _CPU = "CPUExecutionProvider"
+_REFUSALS: dict[Any, str] = {}  # by operator, opsets and types
 
 
 def _refusal(node: NodeProto, facts: Sequence[Fact], opsets: Mapping[str, int], ir: int = 8) -> str:
     """Why a model of this one node doesn't load, or nothing."""
-    given = dict(zip(node.input, facts, strict=True))
-    graph = helper.make_graph(
-        [node],
-        "probe",
-        [helper.make_value_info(name, fact.to_type()) for name, fact in given.items() if name],
-        [helper.make_empty_tensor_value_info(name) for name in node.output if name],
-    )
     imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
-    model = helper.make_model(graph, opset_imports=imports, ir_version=ir)
+    model = helper.make_model(graph_of(node, facts), opset_imports=imports, ir_version=ir)
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:
@@ -51,68 +46,35 @@ def _loads(ir: int, domain: str, version: int) -> bool:
     return not _refusal(node, [Fact(TensorProto.FLOAT, (1,))], {"": 13, domain: version}, ir)
 
 
-@cache
-def _kernels() -> dict[tuple[str, str], list[Any]]:
-    kernels = defaultdict(list)
-    for kernel in registry.get_all_opkernel_def():
-        if kernel.provider == _CPU:
-            kernels[kernel.domain, kernel.op_name].append(kernel)
-    return kernels
-
-
 def version_findings(file: OnnxFile) -> list[Finding]:
-    model, findings = file.model, []
-
-    def add(code: str, message: str, repair: Repair | None, otherwise: str = "") -> None:
-        suggestion = offer(file, repair) if repair else otherwise
-        name = file.path.name
-        findings.append(
-            Finding(
-                code,
-                "error",
-                name,
-                name,
-                message,
-                "",
-                suggestion,
-                repairs=[repair] if repair else [],
-            )
-        )
-
+    model, name, findings = file.model, file.path.name, []
     if model.ir_version < 3 or not _loads(model.ir_version, "", 13):
         newest = next(ir for ir in range(onnx.IR_VERSION + 4, 2, -1) if _loads(ir, "", 13))
         both = min(newest, onnx.IR_VERSION)  # on Colab, onnx is older than the runtime
+        message = f"the file has IR version {model.ir_version}, and {RUNTIME} reads 3 to {newest}"
         repair = Repair(f"set the IR version to {both}", [edits.set_ir_version(both)])
-        add(
-            "ir-version",
-            f"the file has IR version {model.ir_version}, and {RUNTIME} reads 3 to {newest}",
-            repair,
-        )
-    opsets, used = opsets_of(model), defaultdict(set)
-    for node in all_nodes(model):
-        used["" if node.domain == "ai.onnx" else node.domain].add(node.op_type)
+        findings.append(finding_on(name, "ir-version", message, repairs=[repair]))
+    opsets = opsets_of(model)
     if "" not in opsets and any(node.domain in ("", "ai.onnx") for node in model.graph.node):
-        add(
-            "opset-version",
-            "the file states no opset",
-            None,
-            "add the opset that it was written for to opset_import",
-        )
+        findings.append(finding := finding_on(name, "opset-version", "the file states no opset"))
+        finding.suggestion = "add the opset that it was written for to opset_import"
     for domain, version in opsets.items():
         if domain in ("", "ai.onnx.ml") and not _loads(8, domain, version):
-            start = min(version, onnx.defs.onnx_opset_version() + 4)
-            newest = next((v for v in range(start, 0, -1) if _loads(8, domain, v)), 1)
-            same = all(
-                _since(op, domain, version) == _since(op, domain, newest) for op in used[domain]
-            )
-            words = f"state opset {newest}, in which the same operators mean the same"
-            add(
-                "opset-version",
-                f"{domain or 'the'} opset is {version}, and {RUNTIME} reads up to {newest}",
-                Repair(words, [edits.set_opset(domain, newest)]) if same else None,
-                f"upgrade onnxruntime, or convert it:  kit.fix({file.in_code}, opset={newest})",
-            )
+            findings.append(_too_new(file, domain, version))
     return findings
+
+
+def _too_new(file: OnnxFile, domain: str, version: int) -> Finding:
+    start = min(version, onnx.defs.onnx_opset_version() + 4)
+    newest = next((v for v in range(start, 0, -1) if _loads(8, domain, v)), 1)
+    message = f"{domain or 'the'} opset is {version}, and {RUNTIME} reads up to {newest}"
+    finding = finding_on(file.path.name, "opset-version", message)
+    used = {n.op_type for n in all_nodes(file.model) if n.domain in (domain, domain or "ai.onnx")}
+    if all(_since(op, domain, version) == _since(op, domain, newest) for op in used):
+        words = f"state opset {newest}, in which the same operators mean the same"
+        return replace(finding, repairs=[Repair(words, [edits.set_opset(domain, newest)])])
+    convert = f"kit.fix({file.in_code}, opset={newest})"
+    return replace(finding, suggestion=f"upgrade onnxruntime, or convert it:  {convert}")
 
 
 def _since(op: str, domain: str, version: int) -> int | None:
@@ -120,52 +82,28 @@ def _since(op: str, domain: str, version: int) -> int | None:
     return onnx.defs.get_schema(op, version, domain).since_version if known else None
 
 
-def _is_registered(step: Step, facts: Sequence[Fact], results: Sequence[Fact]) -> bool:
-    """A quick yes for most nodes. After a no, the runtime may still cast or expand the node."""
-    schema = onnx.defs.get_schema(step.node.op_type, step.opsets[step.domain], step.domain)
-    bound = [
-        (
-            formal[min(index, len(formal) - 1)].type_str,
-            f"tensor({TensorProto.DataType.Name(fact.dtype).lower()})",
-        )
-        for formal, actual in ((schema.inputs, facts), (schema.outputs, results))
-        for index, fact in enumerate(actual)
-        if formal and dtype_name(fact.dtype) != "?"
-    ]
-    return not schema.deprecated and any(
-        kernel.version_range[0] <= schema.since_version <= kernel.version_range[1]
-        and all(kind in kernel.type_constraints.get(name, [kind]) for name, kind in bound)
-        for kernel in _kernels().get((step.domain, step.node.op_type), ())
-    )
-
-
 def kernel_findings(subject: Subject) -> list[Finding]:
     flow, faulty = subject.flow, {fault.step for fault in subject.run.faults}
-    refusals: dict[Any, str] = {}
     lacking: dict[tuple[str, str], list[Step]] = defaultdict(list)  # by code, and type or operator
     for step in flow.home:
-        facts, version = flow.inputs(step), step.opsets.get(step.domain, 0)
         if step.bodies or step.op == "Constant" or step in faulty:
             continue
-        if not onnx.defs.has(step.node.op_type, step.domain):
-            if (step.domain, step.node.op_type) not in _kernels():
-                lacking["unknown-operator", step.op].append(step)
-            continue
+        facts, results = flow.inputs(step), flow.outputs(step)
+        is_standard = onnx.defs.has(step.node.op_type, step.domain)
         typed = all(fact.has_type for name, fact in zip(step.inputs, facts, strict=True) if name)
-        if not (version and typed):
+        if is_standard and not (typed and step.opsets.get(step.domain)):
             continue
-        results = flow.outputs(step)
-        key = (step.op, version, *((fact.dtype, fact.container) for fact in (*facts, *results)))
-        if key not in refusals:
-            known = onnx.defs.has(step.node.op_type, version, step.domain)
-            quick = known and _is_registered(step, facts, results)
-            refusals[key] = "" if quick else _refusal(step.node, facts, step.opsets)
-        if foreign_text.lacks_operator(refusals[key]):
-            lacking["operator-not-in-opset", step.op].append(step)
-        elif foreign_text.lacks_kernel(refusals[key]):
-            lacking["no-kernel", dtype_name((*facts, *results)[step.op == "Where"].dtype)].append(
-                step
-            )
+        # To ask whether an operator exists, any type will do.
+        facts = tuple(fact if typed else Fact(TensorProto.FLOAT) for fact in facts)
+        key = (step.op, *step.opsets.items(), *((f.dtype, f.container) for f in (*facts, *results)))
+        if key not in _REFUSALS:
+            _REFUSALS[key] = _refusal(step.node, facts, {step.domain: 1, **step.opsets})
+        if foreign_text.lacks_operator(_REFUSALS[key]):
+            code = "operator-not-in-opset" if is_standard else "unknown-operator"
+            lacking[code, step.op].append(step)
+        elif is_standard and foreign_text.lacks_kernel(_REFUSALS[key]):
+            dtype = (*facts, *results)[step.op == "Where"].dtype
+            lacking["no-kernel", dtype_name(dtype)].append(step)
     return [_lacking(subject, code, what, steps) for (code, what), steps in lacking.items()]
 
 
@@ -183,32 +121,18 @@ def _lacking(subject: Subject, code: str, what: str, steps: list[Step]) -> Findi
         first = next((v for v in later if _since(step.node.op_type, step.domain, v)), None)
         reason = f"it was removed in opset {exists}" if exists else f"it came in opset {first}"
         suggestion = "export again at the opset that you need. Editing the number converts no node"
-        return finding_at(
-            step.node,
-            code,
-            f"opset {version} has no {what}{more}",
-            reason=reason,
-            suggestion=suggestion,
-        )
+        message = f"opset {version} has no {what}{more}"
+        return finding_at(step.node, code, message, reason=reason, suggestion=suggestion)
     ops = listed(list(dict.fromkeys(other.op for other in steps))[:5])
     message = f"{RUNTIME} has no CPU kernel for {ops} on {what} in opset {version}{more}"
     casts = [_cast_around(subject, other, what) for other in {s.name: s for s in steps}.values()]
     if all(casts):
-        repair = Repair(
-            f"compute {count(len(casts), 'node')} in another type, between Casts",
-            [e for c in casts for e in c],
-        )
-        suggestion = offer(subject.file, repair) + "\nor call model.float(), and export again" * (
-            what == "float64"
-        )
-        return finding_at(
-            step.node,
-            code,
-            message,
-            reason=_type_origin(subject, step, what),
-            suggestion=suggestion,
-            repairs=[repair],
-        )
+        words = f"compute {count(len(casts), 'node')} in another type, between Casts"
+        repair = Repair(words, [edit for cast in casts for edit in cast])
+        other_way = "\nor call model.float(), and export again" * (what == "float64")
+        finding = finding_at(step.node, code, message, reason=_type_origin(subject, step, what))
+        finding.suggestion, finding.repairs = offer(subject.file, repair) + other_way, [repair]
+        return finding
     old = version < _OLDEST_OPSET
     suggestion = (
         f"convert it:  kit.fix({subject.file.in_code}, opset=13)"

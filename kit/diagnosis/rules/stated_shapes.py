@@ -88,7 +88,6 @@ def missing_findings(subject: Subject) -> list[Finding]:
             f"no shape is stored for its result ({count(len(bare), 'value')} in all)",
             severity="warning",
             reason="the exporter left them out. Runtimes don't mind; converters may fail on None",
-            suggestion=offer(subject.file, repair),
             repairs=[repair],
         )
     ]

@@ -8,23 +8,18 @@ from typing import Any
 from onnx import ModelProto, NodeProto
 
 from kit.core.findings import Finding, Repair
-from kit.diagnosis.subject import finding_at, label, offer
+from kit.diagnosis.subject import finding_at, finding_on, label
 from kit.graph.editing import edits
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.program import cycle_in, first_early
-from kit.graph.walk import all_graphs, reads, subgraphs
+from kit.graph.walk import all_graphs, names_of, reachable, reads, subgraphs, weight_names
 from kit.render.blocks import count
 
 _MAX_MATCHED = 60  # each search for a like name reads all the names
 
 
-def _names(values: Any) -> list[str]:
-    return [getattr(value, "name", value) for value in values]
-
-
 def _given(graph: Any) -> set[str]:
-    sparse = (tensor.values for tensor in getattr(graph, "sparse_initializer", ()))
-    return {*_names(graph.input), *_names(getattr(graph, "initializer", ())), *_names(sparse)}
+    return {*names_of(graph.input), *weight_names(graph)}
 
 
 def _scopes(model: ModelProto) -> Iterator[tuple[Any, set[str], set[str]]]:
@@ -69,16 +64,7 @@ def duplicate_names(file: OnnxFile, original: ModelProto) -> list[Finding]:
     reason = (
         f"names must be unique; {count(len(found), 'name')} here {'are' if found[1:] else 'is'} not"
     )
-    return [
-        finding_at(
-            node,
-            "duplicate-name",
-            message,
-            reason=reason,
-            suggestion=offer(file, repair),
-            repairs=[repair],
-        )
-    ]
+    return [finding_at(node, "duplicate-name", message, reason=reason, repairs=[repair])]
 
 
 def undefined_values(file: OnnxFile) -> list[Finding]:
@@ -92,7 +78,7 @@ def undefined_values(file: OnnxFile) -> list[Finding]:
                 if name not in known and name not in outer:
                     missing[name].append((node, index))
         used = {name for node in graph.node for name in reads(node)} if missing else set()
-        spare = sorted({*made, *_given(graph)} - used - set(_names(graph.output)) - {""})
+        spare = sorted({*made, *_given(graph)} - used - set(names_of(graph.output)) - {""})
         for name, readers in missing.items():
             spare = spare if len(findings) < _MAX_MATCHED else []
             close = difflib.get_close_matches(name, spare, n=1) or spare[: len(spare) == 1]
@@ -108,67 +94,48 @@ def undefined_values(file: OnnxFile) -> list[Finding]:
                 "undefined-value",
                 f'it reads "{name}", which is no input, weight or result of a node',
                 reason=f'the node or weight that gave "{name}" was removed or renamed',
-                suggestion=offer(file, repairs[0]) if repairs else "restore it, or export again",
+                suggestion="" if repairs else "restore it, or export again",
                 repairs=repairs,
             )
             findings.setdefault(name, finding)
-        for name in _names(graph.output):
+        for name in names_of(graph.output):
             if name not in known and name not in outer:
                 message = f'at the output "{name}": no node gives it'
                 close = difflib.get_close_matches(name, made, n=1)
                 suggestion = (
                     f'did you mean "{close[0]}"?' if close else "name a value that the graph makes"
                 )
-                findings.setdefault(
-                    name,
-                    Finding("undefined-value", "error", name, name, message, suggestion=suggestion),
-                )
+                finding = finding_on(name, "undefined-value", message, suggestion=suggestion)
+                findings.setdefault(name, finding)
     return list(findings.values())
 
 
 def unsorted_nodes(file: OnnxFile) -> list[Finding]:
     findings = []
     for graph in all_graphs(file.model):
-        if early := first_early(list(graph.node)):
-            if cycle := cycle_in(graph):
-                node, name, _ = cycle
-                message = f'it reads "{name}", which is made from its own result'
-                findings.append(
-                    finding_at(
-                        node,
-                        "cycle",
-                        message,
-                        suggestion="feed it an earlier value; a repetition needs a Loop",
-                    )
-                )
-            elif not any(finding.repairs for finding in findings):
-                node, name, maker = early
-                repair = Repair("sort the nodes", [edits.sort_nodes()])
-                reason = f"{label(maker)}, which gives it, comes later in the file"
-                findings.append(
-                    finding_at(
-                        node,
-                        "unsorted-nodes",
-                        f'it reads "{name}" before that is made',
-                        reason=reason,
-                        suggestion=offer(file, repair),
-                        repairs=[repair],
-                    )
-                )
+        if cycle := cycle_in(graph):
+            node, name, _ = cycle
+            message = f'it reads "{name}", which is made from its own result'
+            suggestion = "feed it an earlier value; a repetition needs a Loop"
+            findings.append(finding_at(node, "cycle", message, suggestion=suggestion))
+        elif (early := first_early(list(graph.node))) and not any(f.repairs for f in findings):
+            node, name, maker = early
+            message = f'it reads "{name}" before that is made'
+            reason = f"{label(maker)}, which gives it, comes later in the file"
+            sort = [Repair("sort the nodes", [edits.sort_nodes()])]
+            finding = finding_at(node, "unsorted-nodes", message, reason=reason, repairs=sort)
+            findings.append(finding)
     return findings
 
 
+def _unused_in(graph: Any) -> list[NodeProto]:
+    sources = {name: reads(node) for node in graph.node for name in node.output}
+    needed = reachable(names_of(graph.output), lambda name: sources.get(name, ()))
+    return [node for node in graph.node if needed.keys().isdisjoint(node.output)]
+
+
 def unused_nodes(file: OnnxFile) -> list[Finding]:
-    unused: list[NodeProto] = []
-    for graph in all_graphs(file.model):
-        makers = {name: node for node in graph.node for name in node.output}
-        pending, needed = _names(graph.output), set()
-        while pending:
-            node = makers.get(pending.pop())
-            if node is not None and node.name not in needed:
-                needed.add(node.name)
-                pending += reads(node)
-        unused += [node for node in graph.node if node.name not in needed]
+    unused = [node for graph in all_graphs(file.model) for node in _unused_in(graph)]
     working = [node for node in unused if node.op_type != "Constant"]
     if not working:
         return []
@@ -176,14 +143,6 @@ def unused_nodes(file: OnnxFile) -> list[Finding]:
         f"remove {count(len(unused), 'node')}", [edits.remove_nodes([n.name for n in unused])]
     )
     message = f"no output depends on it ({count(len(working), 'such node')} in all)"
-    suggestion = f"if no output is missing, {repair.description}"
-    return [
-        finding_at(
-            working[0],
-            "unused-node",
-            message,
-            severity="warning",
-            suggestion=suggestion,
-            repairs=[repair],
-        )
-    ]
+    finding = finding_at(working[0], "unused-node", message, severity="warning", repairs=[repair])
+    finding.suggestion = f"if no output is missing, {repair.description}"
+    return [finding]

@@ -10,30 +10,26 @@ from functools import reduce
 from kit.graph.shapes.facts import UNKNOWN, Fact
 from kit.graph.shapes.program import Step
 from kit.graph.shapes.propagation import Run, ShapeEngine
+from kit.graph.walk import reachable
 
 
 def shapes_to_withhold(engine: ShapeEngine, runs: Sequence[Run]) -> dict[str, bool]:
     """The values whose sizes must not be stored, each with whether its rank may be."""
     withheld: dict[str, bool] = {}
     producers = {n: step for run in runs[0].walk() for n, step in run.program.producers.items()}
+    sources = {name: step.reads for name, step in producers.items() if not step.constant}
     for step, keeps_rank in _endangered(engine, runs):
         # Runtimes infer onwards from what is stored, so all that leads here is withheld.
-        pending = list(step.reads)
-        while pending:
-            name = pending.pop()
-            if name in producers and (name not in withheld or withheld[name] > keeps_rank):
-                withheld[name] = keeps_rank
-                if not producers[name].constant:
-                    pending += producers[name].reads
+        for name in reachable(step.reads, lambda name: sources.get(name, ())).keys() & producers:
+            withheld[name] = keeps_rank and withheld.get(name, True)
     return withheld
 
 
 def _endangered(engine: ShapeEngine, runs: Sequence[Run]) -> Iterator[tuple[Step, bool]]:
-    entered = [{inner.program: inner for inner in run.inner} for run in runs]
     for step in runs[0].program.steps:
         for body in step.bodies.values():
-            if all(body in inner for inner in entered):
-                yield from _endangered(engine, [inner[body] for inner in entered])
+            if all(body in run.inner for run in runs):
+                yield from _endangered(engine, [run.inner[body] for run in runs])
             elif step.op == "If":
                 stored = {
                     name: reduce(Fact.union, (run.facts.get(name, UNKNOWN) for run in runs))

@@ -1,11 +1,12 @@
 """Which steps feed which in one run, across subgraphs and functions."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from functools import cached_property
 
-from kit.graph.shapes.facts import UNKNOWN, Fact
+from kit.graph.shapes.facts import Fact
 from kit.graph.shapes.program import FUNCTION_BODY, Step
 from kit.graph.shapes.propagation import Run
+from kit.graph.walk import reachable
 
 Origin = Step | str  # the step that makes a value, or the name of a graph input
 
@@ -19,19 +20,18 @@ class Flow:
         self._visit(run)
 
     def _visit(self, run: Run) -> None:
-        entered = {inner.program: inner for inner in run.inner}
         for step in run.program.steps:
-            for inner in (entered[body] for body in step.bodies.values() if body in entered):
+            for inner in filter(None, map(run.inner.get, step.bodies.values())):
                 self._entered[step].append(inner)
                 self._caller[id(inner)] = step
                 self._visit(inner)
             self.home[step] = run
 
     def inputs(self, step: Step) -> tuple[Fact, ...]:
-        return tuple(self.home[step].facts.get(name, UNKNOWN) for name in step.inputs)
+        return self.home[step].of(step.inputs)
 
     def outputs(self, step: Step) -> tuple[Fact, ...]:
-        return tuple(self.home[step].facts.get(name, UNKNOWN) for name in step.outputs)
+        return self.home[step].of(step.outputs)
 
     def origins(self, name: str, run: Run) -> list[Origin]:
         """Empty for a weight."""
@@ -90,18 +90,10 @@ class Flow:
             steps[step.name].append(step)
         return steps
 
-    def upstream(self, symptom: Step) -> dict[Origin, Step | None]:
+    def upstream(self, symptom: Step) -> dict[Origin, Origin | None]:
         """All that leads to a step, nearest first, each with the next step on the way."""
-        toward: dict[Origin, Step | None] = {symptom: None}
-        pending = deque([symptom])
-        while pending:
-            step = pending.popleft()
-            for source in self.sources(step):
-                if source not in toward:
-                    toward[source] = step
-                    if isinstance(source, Step):
-                        pending.append(source)
-        return toward
+        start: list[Origin] = [symptom]
+        return reachable(start, lambda here: self.sources(here) if isinstance(here, Step) else ())
 
     def path(self, cause: Origin, symptom: Step) -> list[str]:
         toward, names = self.upstream(symptom), []

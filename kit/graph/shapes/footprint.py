@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from onnx import helper
 
 from kit.core.process.memory import Footprint
-from kit.graph.shapes.facts import UNKNOWN, Fact
 from kit.graph.shapes.propagation import Run, ShapeEngine
 
 
@@ -19,12 +18,12 @@ def footprint_of(run: Run) -> Footprint:
     program = run.program
     last_reader = {name: step for step in program.steps for name in step.reads}
     kept = {*program.inputs, *program.outputs}
-    inner = {entered.program: footprint_of(entered).peak for entered in run.inner}
-    alive = {name: _bytes(run.facts.get(name, UNKNOWN)) for name in program.inputs}
+    inner = {body: footprint_of(entered).peak for body, entered in run.inner.items()}
+    alive = {name: bytes_of(run, [name]) for name in program.inputs}
     peak = total = sum(alive.values())
     for step in program.steps:
         if not step.constant:
-            made = {name: _bytes(run.facts.get(name, UNKNOWN)) for name in step.outputs}
+            made = {name: bytes_of(run, [name]) for name in step.outputs}
             alive |= made
             total += sum(made.values())
         peak = max(peak, total + max((inner.get(b, 0) for b in step.bodies.values()), default=0))
@@ -35,10 +34,8 @@ def footprint_of(run: Run) -> Footprint:
 
 
 def bytes_of(run: Run, names: Sequence[str]) -> int:
-    return sum(_bytes(run.facts.get(name, UNKNOWN)) for name in names)
-
-
-def _bytes(fact: Fact) -> int:
-    if fact.dtype not in helper.get_all_tensor_dtypes():
-        return 0
-    return max(fact.elements or 0, 0) * helper.tensor_dtype_to_np_dtype(fact.dtype).itemsize
+    known = (fact for fact in run.of(names) if fact.dtype in helper.get_all_tensor_dtypes())
+    return sum(
+        max(fact.elements or 0, 0) * helper.tensor_dtype_to_np_dtype(fact.dtype).itemsize
+        for fact in known
+    )

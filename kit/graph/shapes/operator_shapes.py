@@ -50,24 +50,6 @@ def _expand(step: Step, facts: Facts) -> Shape | None:
     return None if source is None or wanted is None else broadcast([source, wanted])
 
 
-def _ceil_pool(step: Step, facts: Facts) -> Shape | None:
-    """Runtimes drop a last window that starts in the padding. Before opset 22, onnx counts it."""
-    attributes, shape = step.attributes, facts[0].shape
-    if not (shape and attributes.get("ceil_mode")):
-        return None
-    if attributes.get("auto_pad", b"NOTSET") != b"NOTSET":
-        return None
-    rank, sizes = len(shape) - 2, list(shape)
-    pads = attributes.get("pads", [0] * 2 * rank)
-    dilations, strides = (attributes.get(name, [1] * rank) for name in ("dilations", "strides"))
-    for axis, size in enumerate(shape[2:]):
-        if size is not None:
-            window = (attributes["kernel_shape"][axis] - 1) * dilations[axis] + 1
-            last = -((window - size - pads[axis] - pads[axis + rank]) // strides[axis])
-            sizes[axis + 2] = last + (last * strides[axis] < size + pads[axis])
-    return tuple(sizes)
-
-
 def _slice(step: Step, facts: Facts) -> Shape | None:
     """With unknown bounds, onnx forgets the axes that aren't sliced too."""
     shape = facts[0].shape
@@ -100,7 +82,6 @@ _SHAPES: dict[str, Callable[[Step, Facts], Shape | None]] = {
         ("Reshape", _reshape),
         ("Expand", _expand),
         ("ConstantOfShape", lambda step, facts: _as_shape(facts[0])),
-        ("MaxPool AveragePool LpPool", _ceil_pool),
         ("Slice", _slice),
         ("Resize", _resize),
         ("LessOrEqual GreaterOrEqual", _comparison),

@@ -30,7 +30,7 @@ _FOLDED = _MOVING | {
 }
 
 
-class Outcome(NamedTuple):
+class Inferred(NamedTuple):
     outputs: tuple[Fact, ...] = ()  # those left off are unknown
     fault: tuple[str, str] | None = None  # kind and message
     not_checked: str = ""
@@ -40,32 +40,32 @@ class Operators:
     """Infers steps that have no subgraph, and remembers every answer."""
 
     def __init__(self) -> None:
-        self._outcomes: dict[Any, Outcome] = {}
+        self._outcomes: dict[Any, Inferred] = {}
         self._evaluators: dict[Any, Any] = {}
 
-    def apply(self, step: Step, facts: tuple[Fact, ...]) -> Outcome:
+    def apply(self, step: Step, facts: tuple[Fact, ...]) -> Inferred:
         key = (step.signature, tuple(map(bool, step.inputs)), facts)
         outcome = self._outcomes.get(key)
         if outcome is None:
             try:
                 outcome = self._infer(step, facts)
             except Misfit as misfit:
-                outcome = Outcome(fault=(misfit.kind, str(misfit)))
+                outcome = Inferred(fault=(misfit.kind, str(misfit)))
             self._outcomes[key] = outcome
         return outcome
 
-    def _infer(self, step: Step, facts: tuple[Fact, ...]) -> Outcome:
+    def _infer(self, step: Step, facts: tuple[Fact, ...]) -> Inferred:
         version = step.opsets.get(step.domain)
         if version is None or not onnx.defs.has(step.node.op_type, version, step.domain):
-            return Outcome(not_checked=f"{step.op} is an operator that onnx doesn't know")
+            return Inferred(not_checked=f"{step.op} is an operator that onnx doesn't know")
         given = [fact for name, fact in zip(step.inputs, facts, strict=True) if name]
         schema = onnx.defs.get_schema(step.node.op_type, version, step.domain)
         if not all(fact.has_type for fact in given):
             if not schema.min_input <= len(step.inputs) <= schema.max_input:
                 raise Misfit(f"{step.op} doesn't take {len(step.inputs)} inputs", "definition")
-            return Outcome()
+            return Inferred()
         if schema.deprecated:
-            return Outcome(not_checked=f"{step.op} is deprecated in opset {version}")
+            return Inferred(not_checked=f"{step.op} is deprecated in opset {version}")
         try:
             check_sizes(step, facts)
             shape = own_shape(step, facts)
@@ -82,12 +82,15 @@ class Operators:
         try:
             asked = facts if shape is None else [Fact(fact.dtype) for fact in facts]
             outputs = _ask_onnx(schema, node, asked, step)
+            if step.attributes.get("ceil_mode") and not step.domain:
+                # Runtimes drop a last window that starts in the padding. onnx does from opset 22.
+                outputs = _ask_onnx(onnx.defs.get_schema(step.op, 22), node, asked, step)
         except (InferenceError, ValidationError, ValueError, RuntimeError, IndexError) as error:
             message = re.sub(r"^\[\w+\] ", "", first_line(error))
             kind = "shape" if isinstance(error, InferenceError) else "definition"
             kind = "type" if foreign_text.is_type_fault(str(error)) else kind
             if kind == "shape" and not shaped:
-                return Outcome(not_checked="the rank of an input is unknown")
+                return Inferred(not_checked="the rank of an input is unknown")
             inputs = ", ".join(map(str, given))
             raise Misfit(f"{message} (inputs: {inputs})", kind) from error
         if shape is not None:
@@ -100,8 +103,8 @@ class Operators:
         elif step.op in _FOLDED and all(output.is_small for output in outputs):
             outputs = self._fold(step, node, facts, outputs)
         if _sized(given) and not _sized([output for output in outputs if output.has_type]):
-            return Outcome(tuple(outputs), not_checked="its size depends on the data")
-        return Outcome(tuple(outputs))
+            return Inferred(tuple(outputs), not_checked="its size depends on the data")
+        return Inferred(tuple(outputs))
 
     def _fold(
         self, step: Step, node: NodeProto, facts: Sequence[Fact], outputs: list[Fact]
@@ -139,15 +142,19 @@ class Operators:
 
         key = (step.signature, tuple(node.input))
         if key not in self._evaluators:
-            inputs, outputs = (
-                [helper.make_empty_tensor_value_info(name) for name in names if name]
-                for names in (node.input, node.output)
-            )
-            graph = helper.make_graph([node], "fold", inputs, outputs)
+            graph = graph_of(node, [given.get(name, UNKNOWN) for name in node.input])
             self._evaluators[key] = ReferenceEvaluator(graph, opsets={"": step.opsets[""]})
         feeds = {name: fact.array(filler) for name, fact in given.items()}
         with np.errstate(all="ignore"):
             return self._evaluators[key].run(None, feeds)
+
+
+def graph_of(node: NodeProto, facts: Sequence[Fact]) -> onnx.GraphProto:
+    """A graph of this one node, with these inputs."""
+    given = dict(zip(node.input, facts, strict=True))
+    inputs = [helper.make_value_info(name, fact.to_type()) for name, fact in given.items() if name]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    return helper.make_graph([node], "alone", inputs, outputs)
 
 
 def _with_plain_names(step: Step) -> NodeProto:

@@ -88,7 +88,7 @@ class Program:
 
 
 def compile_graph(file: OnnxFile) -> Program:
-    return _Compiler(file).program(file.model.graph, opsets_of(file.model), ())
+    return _Compiler(file).program(file.model.graph, opsets_of(file.model))
 
 
 class _Compiler:
@@ -96,8 +96,8 @@ class _Compiler:
         self.file = file
         self.functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
 
-    def program(self, graph: Any, opsets: Mapping[str, int], callers: tuple[Any, ...]) -> Program:
-        steps = in_running_order([self.step(node, opsets, callers) for node in graph.node])
+    def program(self, graph: Any, opsets: Mapping[str, int]) -> Program:
+        steps = in_running_order([self.step(node, opsets) for node in graph.node])
         if isinstance(graph, FunctionProto):
             return Program(graph, list(graph.input), list(graph.output), {}, steps)
         constants = {tensor.name: self.tensor(tensor) for tensor in graph.initializer}
@@ -106,17 +106,16 @@ class _Compiler:
         inputs = [value.name for value in graph.input if value.name not in constants]
         return Program(graph, inputs, [value.name for value in graph.output], constants, steps)
 
-    def step(self, node: NodeProto, opsets: Mapping[str, int], callers: tuple[Any, ...]) -> Step:
+    def step(self, node: NodeProto, opsets: Mapping[str, int]) -> Step:
         step = Step(node, opsets)
         key = (node.domain, node.op_type, node.overload)
-        if key in self.functions and key not in callers:
+        if key in self.functions:
             function = _bind(self.functions[key], node)
-            own = opsets_of(function)
-            step.bodies[FUNCTION_BODY] = self.program(function, {**opsets, **own}, (*callers, key))
+            step.bodies[FUNCTION_BODY] = self.program(function, {**opsets, **opsets_of(function)})
             return step
         for attribute in node.attribute:
             if attribute.type == AttributeProto.GRAPH:
-                step.bodies[attribute.name] = self.program(attribute.g, opsets, callers)
+                step.bodies[attribute.name] = self.program(attribute.g, opsets)
             elif step.op == "Constant" and attribute.name == "value":
                 step.constant = self.tensor(attribute.t)
             elif step.op == "Constant" and attribute.name in _LITERALS.keys() & step.attributes:

@@ -16,7 +16,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from kit.core.limits import MAX_LOOP_ROUNDS
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.facts import UNKNOWN, Fact
-from kit.graph.shapes.operators import Operators, Outcome
+from kit.graph.shapes.operators import Inferred, Operators
 from kit.graph.shapes.program import FUNCTION_BODY, Program, Step, compile_graph
 from kit.graph.walk import dims_of, fed_inputs
 
@@ -71,16 +71,19 @@ class Run:
     facts: Scope
     faults: list[Fault] = field(default_factory=list)
     not_checked: dict[Step, str] = field(default_factory=dict)
-    inner: list["Run"] = field(default_factory=list)
+    inner: dict[Program, "Run"] = field(default_factory=dict)
 
     @property
     def outputs(self) -> list[Fact]:
-        return [self.facts.get(name, UNKNOWN) for name in self.program.outputs]
+        return list(self.of(self.program.outputs))
+
+    def of(self, names: Iterable[str]) -> tuple[Fact, ...]:
+        return tuple([self.facts.get(name, UNKNOWN) for name in names])
 
     def walk(self) -> Iterator["Run"]:
         """This run, and those of the subgraphs and functions that it entered."""
         yield self
-        for run in self.inner:
+        for run in self.inner.values():
             yield from run.walk()
 
 
@@ -89,28 +92,27 @@ class ShapeEngine:
         """`earlier`, made for this file before an edit, lends the answers that it remembers."""
         self.program = compile_graph(file)
         self._operators: Operators = earlier._operators if earlier else Operators()
-        self._input_dims = {
-            value.name: [
-                dim if dim not in (None, "?") else f"{value.name}_axis{axis}"
-                for axis, dim in enumerate(dims)
-            ]
-            for value in fed_inputs(file.model.graph)
-            if (dims := dims_of(value)) is not None
-        }
         # Each free axis by name, with the inputs and positions that have it.
         self.axes: dict[str, list[tuple[str, int]]] = {}
-        for name, declared in self._input_dims.items():
-            for axis, dim in enumerate(declared):
-                if isinstance(dim, str):
-                    self.axes.setdefault(dim, []).append((name, axis))
+        for value in fed_inputs(file.model.graph):
+            for axis, dim in enumerate(dims_of(value) or ()):
+                if not isinstance(dim, int):
+                    name = dim if dim and dim != "?" else f"{value.name}_axis{axis}"
+                    self.axes.setdefault(name, []).append((value.name, axis))
 
     def inputs_at(self, sizes: Mapping[str, int]) -> dict[str, Fact]:
         """The declared inputs at these sizes of the free axes. An axis left out is unknown."""
         facts = {name: self.program.declared[name] for name in self.program.inputs}
-        for name, dims in self._input_dims.items():
-            shape = tuple(sizes.get(dim) if isinstance(dim, str) else dim for dim in dims)
-            facts[name] = facts[name]._replace(shape=shape)
+        for dim, places in self.axes.items():
+            for name, axis in places:
+                shape = list(facts[name].shape or ())
+                shape[axis : axis + 1] = [sizes.get(dim)]
+                facts[name] = facts[name]._replace(shape=tuple(shape))
         return facts
+
+    def attempt(self, sizes: Mapping[str, int]) -> Run:
+        """A run at these sizes, as far as its first fault."""
+        return self.run(self.inputs_at(sizes), stop_at_fault=True)
 
     def run(
         self,
@@ -157,7 +159,7 @@ class ShapeEngine:
                 seen = len(run.faults)
         return run
 
-    def outcome(self, change: Change, facts: Sequence[Fact]) -> Outcome:
+    def outcome(self, change: Change, facts: Sequence[Fact]) -> Inferred:
         """What one changed step, with no subgraph, makes of these inputs."""
         return self._operators.apply(change.changed_step(), change.changed_facts(facts))
 
@@ -174,13 +176,13 @@ class _Walker:
     def take(self, step: Step, run: Run) -> None:
         scope, change = run.facts, self.changes.get(step)
         acting = change.changed_step() if change else step
-        facts = tuple([scope.get(name, UNKNOWN) for name in acting.inputs])
+        facts = run.of(acting.inputs)
         if change:
             facts = change.changed_facts(facts)
         if change and step.constant and "value" in change.attributes:
-            outcome = Outcome((Fact.of_array(numpy_helper.to_array(change.attributes["value"])),))
+            outcome = Inferred((Fact.of_array(numpy_helper.to_array(change.attributes["value"])),))
         elif step.constant:
-            outcome = Outcome((step.constant,))
+            outcome = Inferred((step.constant,))
         elif step.bodies:
             outcome = self.control(acting, facts, run)
         else:
@@ -204,24 +206,24 @@ class _Walker:
             self.take(step, run)
         return run
 
-    def control(self, step: Step, facts: tuple[Fact, ...], run: Run) -> Outcome:
+    def control(self, step: Step, facts: tuple[Fact, ...], run: Run) -> Inferred:
         bodies = step.bodies
         if FUNCTION_BODY in bodies:
             inner = [self.enter(bodies[FUNCTION_BODY], facts, {})]
-            outcome = Outcome(tuple(inner[0].outputs))
+            outcome = Inferred(tuple(inner[0].outputs))
         elif step.op == "If" and len(facts) == 1 and set(bodies) == {"then_branch", "else_branch"}:
             known = facts[0].numbers
             names = ["then_branch" if known[0] else "else_branch"] if known else list(bodies)
             inner = [self.enter(bodies[name], [], run.facts) for name in names]
-            outcome = Outcome(tuple(map(Fact.union, inner[0].outputs, inner[-1].outputs)))
+            outcome = Inferred(tuple(map(Fact.union, inner[0].outputs, inner[-1].outputs)))
         elif step.op == "Loop" and len(facts) >= 2 and "body" in bodies:
             inner, outcome = self.loop(step, facts, run.facts)
         elif step.op == "Scan" and step.opsets.get("", 0) >= 9 and "body" in bodies:
             inner, outcome = self.scan(step, facts, run.facts)
         else:
-            return Outcome(not_checked=f"the graph inside {step.op} isn't followed")
+            return Inferred(not_checked=f"the graph inside {step.op} isn't followed")
         for entered in inner:
-            run.inner.append(entered)
+            run.inner[entered.program] = entered
             run.faults += entered.faults
             run.not_checked.update(entered.not_checked)
         return outcome
@@ -238,7 +240,7 @@ class _Walker:
                 return run, wider
             state = wider
 
-    def loop(self, step: Step, facts: tuple[Fact, ...], outer: Scope) -> tuple[list[Run], Outcome]:
+    def loop(self, step: Step, facts: tuple[Fact, ...], outer: Scope) -> tuple[list[Run], Inferred]:
         body = step.bodies["body"]
         stated = body.declared[body.inputs[0]].shape if body.inputs else ()
         counter = Fact(TensorProto.INT64, () if not stated else None)
@@ -249,18 +251,18 @@ class _Walker:
         endless = not step.inputs[0] and state[0].numbers == (True,)
         if endless or (rounds or 0) > MAX_LOOP_ROUNDS:
             end = "never ends" if endless else f"runs {rounds:,} times"
-            return [run], Outcome(fault=("definition", f"nothing stops it, so it {end}"))
+            return [run], Inferred(fault=("definition", f"nothing stops it, so it {end}"))
         if limit and limit[0] <= 0:
-            return [], Outcome(facts[2:], not_checked="its body never runs")
+            return [], Inferred(facts[2:], not_checked="its body never runs")
         stacked = [_stacked(fact, 0, rounds) for fact in run.outputs[len(state) :]]
-        return [run], Outcome((*state[1:], *stacked))
+        return [run], Inferred((*state[1:], *stacked))
 
-    def scan(self, step: Step, facts: tuple[Fact, ...], outer: Scope) -> tuple[list[Run], Outcome]:
+    def scan(self, step: Step, facts: tuple[Fact, ...], outer: Scope) -> tuple[list[Run], Inferred]:
         attributes = step.attributes
         carried = len(facts) - attributes.get("num_scan_inputs", 0)
         if not 0 <= carried < len(facts):
             problem = f"num_scan_inputs must be from 1 to its {len(facts)} inputs"
-            return [], Outcome(fault=("definition", problem))
+            return [], Inferred(fault=("definition", problem))
         input_axes = dict(enumerate(attributes.get("scan_input_axes", ())))
         output_axes = dict(enumerate(attributes.get("scan_output_axes", ())))
         slices, lengths = [], set()
@@ -271,13 +273,13 @@ class _Walker:
             slices.append(Fact(fact.dtype, tuple(sizes) if fact.shape else None))
         known = sorted(length for length in lengths if length is not None)
         if len(known) > 1:
-            return [], Outcome(fault=("shape", f"its inputs differ in length: {known}"))
+            return [], Inferred(fault=("shape", f"its inputs differ in length: {known}"))
         run, state = self.settle(step.bodies["body"], [], list(facts[:carried]), slices, outer)
         stacked = [
             _stacked(fact, output_axes.get(index, 0), known[0] if known else None)
             for index, fact in enumerate(run.outputs[carried:])
         ]
-        return [run], Outcome((*state, *stacked))
+        return [run], Inferred((*state, *stacked))
 
 
 def _stacked(fact: Fact, axis: int, length: int | None) -> Fact:

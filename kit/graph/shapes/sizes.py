@@ -1,6 +1,6 @@
 """Finding sizes of a graph's free axes at which it works."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice, permutations
 from math import prod
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Sample(NamedTuple):
 
 def sample_at(engine: ShapeEngine, sizes: Mapping[str, int]) -> Sample | None:
     """A run at these sizes, if it has no fault."""
-    run = engine.run(engine.inputs_at(sizes), stop_at_fault=True)
+    run = engine.attempt(sizes)
     return None if run.faults else Sample(dict(sizes), run)
 
 
@@ -44,11 +44,7 @@ def furthest_sizes(engine: ShapeEngine, hint: Mapping[str, int] | None = None) -
 def _climb(engine: ShapeEngine, sizes: Sizes, leading: list[str], others: list[str]) -> Sample:
     groups = [[name] for name in (*leading, *others)]
     groups += [group for group in (others[-2:], others, leading) if len(group) > 1]
-
-    def attempt(sizes: Sizes) -> Run:
-        return engine.run(engine.inputs_at(sizes), stop_at_fault=True)
-
-    run = attempt(sizes)
+    run = engine.attempt(sizes)
     while run.faults:
         candidates = dict.fromkeys((*_suggested_by(run), *_USUAL))
         guesses = [sizes | dict.fromkeys(g, size) for size in candidates for g in groups]
@@ -56,7 +52,7 @@ def _climb(engine: ShapeEngine, sizes: Sizes, leading: list[str], others: list[s
         ones = [trial for trial in guesses if any(trial[n] == 1 != sizes[n] for n in others)]
         plain = (trial for trial in guesses if trial not in ones)
         for trial in chain(plain, _scaled_to_fit(run, sizes, others[-2:]), ones):
-            further = attempt(trial)
+            further = engine.attempt(trial)
             if not further.faults or len(further.facts) > len(run.facts):
                 sizes, run = trial, further
                 break
@@ -87,11 +83,17 @@ def _scaled_to_fit(run: Run, sizes: Sizes, names: list[str]) -> Iterator[Sizes]:
             yield sizes | {n: min(max(round(sizes[n] * side), 1), _LARGEST) for n in names}
 
 
+def tied_axes(stuck: Sequence[str], sizes: Sizes) -> list[tuple[str, ...]]:
+    """Of the axes that can't change alone, those of one size, which may change together."""
+    groups = dict.fromkeys(tuple(n for n in stuck if sizes[n] == sizes[name]) for name in stuck)
+    return [group for group in groups if len(group) > 1]
+
+
 def varied_samples(engine: ShapeEngine, base: Sample) -> list[Sample]:
     """`base` first, then working runs at widely different sizes of each axis, and of all."""
     samples = [base]
 
-    def vary(names: list[str]) -> int:
+    def vary(names: Sequence[str]) -> int:
         size = base.sizes[names[0]]
 
         def working(candidates: Iterator[int]) -> Iterator[Sample]:
@@ -105,10 +107,8 @@ def varied_samples(engine: ShapeEngine, base: Sample) -> list[Sample]:
         samples.extend(found)
         return len(found)
 
-    stuck = [name for name in base.sizes if vary([name]) < 3]
-    for size in {base.sizes[name] for name in stuck}:
-        if len(tied := [name for name in stuck if base.sizes[name] == size]) > 1:
-            vary(tied)
+    for tied in tied_axes([name for name in base.sizes if vary([name]) < 3], base.sizes):
+        vary(tied)
     if len(base.sizes) > 1:
         # All at once, each at a size that it took alone, to tell a product from a sum.
         taken = {n: list(dict.fromkeys(s.sizes[n] for s in samples)) for n in base.sizes}

@@ -5,7 +5,7 @@ between sizes that are equal at every sample, and that either have a formula or 
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, cast
 
@@ -17,7 +17,7 @@ from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.dead_branches import shapes_to_withhold
 from kit.graph.shapes.facts import UNKNOWN, Fact
 from kit.graph.shapes.formulas import Formulas, Series
-from kit.graph.shapes.program import FUNCTION_BODY, Program
+from kit.graph.shapes.program import Program
 from kit.graph.shapes.propagation import Run, ShapeEngine
 from kit.graph.shapes.sizes import Sample, furthest_sizes, sample_at, varied_samples
 from kit.graph.walk import Dims, declare, dims_of, graphs_in, subgraphs, unused_name
@@ -131,11 +131,11 @@ class _Writer:
             if all(fact.has_type for fact in facts):
                 value = values[name] if name in values else graph.value_info.add(name=name)
                 self._store(value, facts, reads, is_output=name in outputs)
-        entered = [{inner.program: inner for inner in run.inner} for run in runs]
-        for body in _subgraphs(program):
-            # A branch that only some sizes take has too few samples to go by.
-            if all(body in inner for inner in entered):
-                self.write(body, [inner[body] for inner in entered])
+        for body in runs[0].inner:
+            # Each call of a function may have other shapes, and a branch that only some sizes
+            # take has too few samples to go by.
+            if isinstance(body.graph, GraphProto) and all(body in r.inner for r in runs):
+                self.write(body, [run.inner[body] for run in runs])
 
     def _store(
         self, value: ValueInfoProto, facts: list[Fact], reads: Sequence[str], is_output: bool
@@ -183,12 +183,6 @@ class _Writer:
             label = unused_name(f"from_{axes}_{len(self.taken)}", self.taken)
         self.unexplained.setdefault(name, {})[series] = label
         return label
-
-
-def _subgraphs(program: Program) -> Iterator[Program]:
-    """Functions are left out: each call may have other shapes."""
-    for step in program.steps:
-        yield from (body for name, body in step.bodies.items() if name != FUNCTION_BODY)
 
 
 def _fill_from_onnx(model: ModelProto) -> None:

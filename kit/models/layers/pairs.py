@@ -20,7 +20,7 @@ from kit.models.calling import trees
 from kit.models.calling.torch_runner import TorchRunner, to_array
 from kit.models.layers.weights import is_conv_norm
 from kit.parity.layers.file_pairs import UNRELATED, resized
-from kit.parity.layers.rows import LayerComparison, closest, compare_layer, misshapen_layer
+from kit.parity.layers.rows import LayerComparison, closest, compare_layer
 from kit.parity.layers.tapped import Tapped
 
 
@@ -103,10 +103,10 @@ class _Pairing:
         self.origins = WeakIdKeyDictionary()
 
     def _origin(self, tensor: torch.Tensor | None) -> Any:
-        version, origin = (
-            self.origins.get(tensor, (None, None)) if tensor is not None else (None, None)
-        )
-        return origin if tensor is not None and version == tensor._version else None
+        if tensor is None:
+            return None
+        version, origin = self.origins.get(tensor, (None, None))
+        return origin if version == tensor._version else None
 
     def enter(self, name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
         tensor = _first_float((args, kwargs))
@@ -142,11 +142,8 @@ class _Pairing:
         ):
             # A module that feeds itself has no value that leaves it after the first call.
             inner = self._row(name, tensor, self.scopes.made_by(name))
-            row = (
-                inner
-                if inner and inner.relative_error < (row.relative_error if row else UNRELATED) / 10
-                else row
-            )
+            if inner and inner.relative_error < (row.relative_error if row else UNRELATED) / 10:
+                row = inner
         if has_children:
             if row:
                 self._add(row, tensor)
@@ -162,12 +159,8 @@ class _Pairing:
             self.origins[tensor] = (tensor._version, [] if row else [*before, name])
 
     def _misshapen(self, name: str, tensor: torch.Tensor) -> LayerComparison | None:
-        ours = _array(tensor)
-        value = self.scopes.known and resized(ours, self.scopes.leaving(name), self.file)
-        if not value:
-            return None
-        nodes = self.scopes.nodes_behind(value, name, self.paired)
-        return misshapen_layer(name, "", ours, value, self.file.values[value], nodes)
+        value = self.scopes.known and resized(_array(tensor), self.scopes.leaving(name), self.file)
+        return self._beside(name, tensor, value) if value else None
 
     def _joins(self, earlier: Any, name: str, tensor: torch.Tensor) -> bool:
         """A layer with no node of its own may have been folded into the one before it."""
@@ -177,14 +170,8 @@ class _Pairing:
             or earlier.before
         ):
             return False
-        fused = compare_layer(
-            earlier.name,
-            "",
-            _array(tensor),
-            earlier.value,
-            self.file.values[earlier.value],
-            earlier.nodes,
-        )
+        fused = self._beside(earlier.name, tensor, earlier.value)
+        fused.nodes = earlier.nodes
         if fused.relative_error > earlier.relative_error and not is_conv_norm(
             self.modules[earlier.name], self.modules[name]
         ):
@@ -198,24 +185,20 @@ class _Pairing:
     def _group(self, row: LayerComparison, members: list[str]) -> None:
         row.members = members
         row.kind = " + ".join(type(self.modules[member]).__name__ for member in members)
-        weighted = (
-            member
-            for member in members
-            if next(self.modules[member].parameters(), None) is not None
-        )
+        weighted = (member for member in members if list(self.modules[member].parameters()))
         row.name = next(weighted, members[-1])
 
     def _row(self, name: str, tensor: torch.Tensor, names: Sequence[str]) -> LayerComparison | None:
-        ours = _array(tensor)
         fresh = [value for value in names if value not in self.paired]
-        value = closest(ours, fresh, self.file.values)
-        if value is None:
+        if (value := closest(_array(tensor), fresh, self.file.values)) is None:
             return None
-        nodes = self.scopes.nodes_behind(value, name, self.paired)
-        row = compare_layer(
-            name, type(self.modules[name]).__name__, ours, value, self.file.values[value], nodes
-        )
+        row = self._beside(name, tensor, value)
         return row if self.scopes.known or row.relative_error < UNRELATED else None
+
+    def _beside(self, name: str, tensor: torch.Tensor, value: str) -> LayerComparison:
+        kind = type(self.modules[name]).__name__
+        nodes = self.scopes.nodes_behind(value, name, self.paired)
+        return compare_layer(name, kind, _array(tensor), value, self.file.values[value], nodes)
 
     def _add(self, row: LayerComparison, tensor: torch.Tensor) -> None:
         self.rows.append(row)

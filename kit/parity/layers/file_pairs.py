@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kit.graph.provenance import module_of
-from kit.parity.layers.rows import LayerComparison, closest, compare_layer, misshapen_layer
+from kit.parity.layers.rows import LayerComparison, closest, compare_layer
 from kit.parity.layers.tapped import Tapped
 
 UNRELATED = 0.3  # a relative error above which a value that was paired by shape alone is another
@@ -32,12 +32,8 @@ def pair_files(reference: Tapped, candidate: Tapped) -> tuple[list[LayerComparis
         if related and not named:
             twin = by_node.get(node.name)
             named = [name] if name in candidate.values else list(twin.output) if twin else []
-        value = closest(ours, named, candidate.values)
+        value = closest(ours, named, candidate.values) or resized(ours, named, candidate)
         certain = value is not None
-        if not certain and (other := resized(ours, named, candidate)):
-            nodes, theirs = [candidate.producer[other].name], candidate.values[other]
-            rows.append(misshapen_layer(node.name, node.op_type, ours, other, theirs, nodes))
-            continue
         if not certain and not related:
             pool = by_module.get(module_of(node)) or candidate.producer
             value = closest(ours, [other for other in pool if other not in taken], candidate.values)

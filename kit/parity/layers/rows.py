@@ -81,36 +81,22 @@ def closest(
 def compare_layer(
     name: str, kind: str, reference: np.ndarray, value: str, candidate: np.ndarray, nodes: list[str]
 ) -> LayerComparison:
-    relative = relative_error(reference, candidate)
+    row = LayerComparison(name, kind, [name], value, nodes, reference.shape, np.inf, np.inf, (0, 0))
+    if reference.shape != candidate.shape:  # then there is no error to measure
+        row.other_shape = candidate.shape
+        row.pictures = tuple(_picture(s, (0,) * (s.ndim - 2)) for s in (reference, candidate))
+        return row
+    row.relative_error = relative_error(reference, candidate)
     with np.errstate(all="ignore"):
         error = reference - candidate
         np.abs(error := np.atleast_1d(error), out=error)
-    worst, not_finite = int(error.argmax()), (0, 0)
+    worst = int(error.argmax())
+    row.max_abs_error = float(error.flat[worst]) if row.relative_error else 0.0
     if not np.isfinite(error.flat[worst]):
-        not_finite = int((~np.isfinite(reference)).sum()), int((~np.isfinite(candidate)).sum())
+        row.not_finite = int((~np.isfinite(reference)).sum()), int((~np.isfinite(candidate)).sum())
     lead = np.unravel_index(worst, error.shape)[:-2]  # the plane with the worst value
-    return LayerComparison(
-        name,
-        kind,
-        [name],
-        value,
-        nodes,
-        reference.shape,
-        relative,
-        float(error.flat[worst]) if relative else 0.0,
-        not_finite,
-        view=f"[{', '.join([*map(str, lead), ':', ':'])}]" if lead else "",
-        pictures=(_picture(reference, lead), _picture(candidate, lead)),
-    )
-
-
-def misshapen_layer(
-    name: str, kind: str, reference: np.ndarray, value: str, candidate: np.ndarray, nodes: list[str]
-) -> LayerComparison:
-    """A row for two activations of different sizes, which have no error to measure."""
-    row = LayerComparison(name, kind, [name], value, nodes, reference.shape, np.inf, np.inf, (0, 0))
-    row.other_shape = candidate.shape
-    row.pictures = tuple(_picture(side, (0,) * (side.ndim - 2)) for side in (reference, candidate))
+    row.view = f"[{', '.join([*map(str, lead), ':', ':'])}]" if lead else ""
+    row.pictures = _picture(reference, lead), _picture(candidate, lead)
     return row
 
 

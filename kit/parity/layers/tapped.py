@@ -9,7 +9,7 @@ from kit.core.process.memory import TooLarge, require_memory
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.footprint import bytes_of, run_on
 from kit.graph.shapes.propagation import ShapeEngine
-from kit.graph.walk import depending_on_data, name_nodes, reads
+from kit.graph.walk import depending_on_data, name_nodes, reachable, reads
 from kit.parity.layers.rows import is_float
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError
@@ -44,30 +44,21 @@ class Tapped:
 
     def next_among(self, value: str, stops: Collection[str]) -> set[str]:
         """The first of `stops` on each path onward from `value`."""
-        found, seen, pending = set(), {value}, [value]
-        while pending:
-            for node in self.readers.get(pending.pop(), ()):
-                for name in set(node.output) - seen:
-                    seen.add(name)
-                    found.add(name) if name in stops else pending.append(name)
-        return found
+
+        def onward(name: str) -> list[str]:
+            readers = self.readers.get(name, ()) if name == value or name not in stops else ()
+            return [made for node in readers for made in node.output]
+
+        return {name for name in reachable([value], onward) if name in stops} - {value}
 
     def weights_of(self, node_names: Collection[str]) -> list[np.ndarray]:
         """The constants that these nodes read, directly or through a Transpose or a Cast."""
         stored = {tensor.name: tensor for tensor in self.file.model.graph.initializer}
-        pending = [name for node in self.nodes if node.name in node_names for name in node.input]
+        read = [name for node in self.nodes if node.name in node_names for name in node.input]
         live = {name for node in self.nodes for name in node.output}
-        found = []
-        while pending:
-            name = pending.pop()
-            if name in stored:
-                found.append(self.file.array(stored[name]))
-            elif (
-                name in self.producer
-                and name not in live
-                and self.producer[name].op_type != "Shape"
-            ):
-                node = self.producer[name]
-                found += [self.file.array(a.t) for a in node.attribute if a.HasField("t")]
-                pending += node.input
-        return found
+        live.update(name for name, node in self.producer.items() if node.op_type == "Shape")
+        fixed = {name: node for name, node in self.producer.items() if name not in live}
+        names = reachable(read, lambda name: fixed[name].input if name in fixed else ())
+        tensors = [stored[name] for name in names if name in stored]
+        tensors += [a.t for n in names if n in fixed for a in fixed[n].attribute if a.HasField("t")]
+        return list(map(self.file.array, tensors))

@@ -1,0 +1,114 @@
+"""The rules about shapes in their order, and the sizes at which each looks at the graph."""
+
+from dataclasses import dataclass, field
+
+from kit.batching.plan import Planner, layouts
+from kit.core.findings import Finding
+from kit.diagnosis.causes.evidence import stale_values
+from kit.diagnosis.rules.batch import batch_findings
+from kit.diagnosis.rules.dynamic_axes import AxisSurvey
+from kit.diagnosis.rules.given_inputs import Given
+from kit.diagnosis.rules.shape_faults import shape_findings
+from kit.diagnosis.rules.stated_shapes import stale_findings
+from kit.diagnosis.subject import Subject
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.shapes.propagation import ShapeEngine
+from kit.graph.shapes.sizes import furthest_sizes
+
+_ORDINARY = 64
+_TINY = 8  # at sizes below this, branches that differ may meet by broadcasting
+
+
+@dataclass
+class ShapeCheck:
+    """What the rules about shapes found."""
+
+    asked: Subject  # the file as it is, at the sizes to show
+    mended: Subject
+    findings: list[Finding] = field(default_factory=list)
+    tried: list[dict[str, int]] = field(default_factory=list)
+
+
+def check_shapes(file: OnnxFile, engine: ShapeEngine, given: Given) -> ShapeCheck:
+    subject = Subject(file, engine, furthest_sizes(engine, given.sizes), given.shapes)
+    result = ShapeCheck(subject.at(given.sizes), subject)
+    batch_axes = {n for n, places in engine.axes.items() if _batch_places(file) & {*places}}
+    lengths = [name for name in engine.axes if name not in batch_axes]
+    wanted = {name: given.sizes[name] for name in lengths if name in given.sizes}
+    stale = {value.name for value in stale_values(result.asked.run)}
+    if subject.run.faults or _fits_by_luck(subject, lengths):
+        # No size helps, so the fault is explained at the user's sizes, or at ordinary ones.
+        subject = subject.at(_ordinary(subject, lengths) | wanted)
+    elif _is_channels_last(as_image := subject.at(dict.fromkeys(lengths, _ORDINARY) | wanted)):
+        subject = as_image
+    batches = {name: given.sizes[name] for name in batch_axes if name in given.sizes}
+    batch, subject = _check_batch(subject, batches)
+    faults, subject = shape_findings(subject)
+    if faults and not batch:
+        batch, subject = _check_batch(subject, {})
+    result.findings = batch + faults
+    if engine.axes and not subject.run.faults:
+        axes = subject.engine.axes
+        free = [n for n in lengths if n in axes and subject.shapes.keys().isdisjoint(dict(axes[n]))]
+        survey = AxisSurvey(subject, {name: wanted[name] for name in free if name in wanted})
+        result.findings += survey.findings(free)
+        result.tried = [] if batch or faults else survey.tried
+    # Stated shapes that a wrong batch or input explains are part of that fault.
+    causes = {finding.cause for finding in result.findings if finding.severity == "error"}
+    if not batch and causes.isdisjoint(subject.inputs) and not (causes and subject.run.faults):
+        at = subject if subject.at(given.sizes).run.faults else subject.at(given.sizes)
+        result.findings += stale_findings(at, stale, bool(given.sizes))
+    result.mended = subject
+    return result
+
+
+def _batch_places(file: OnnxFile) -> set[tuple[str, int]]:
+    return set(next(layouts(file.inputs), {}).items())
+
+
+def _ordinary(subject: Subject, lengths: list[str]) -> dict[str, int]:
+    """Ordinary sizes for the axes of an image that are tiny now."""
+    ranks = {name: len(fact.shape or ()) for name, fact in subject.inputs.items()}
+    return {
+        name: _ORDINARY
+        for name in lengths
+        if subject.sizes[name] < _TINY
+        and any(axis > 1 and ranks[port] > 3 for port, axis in subject.engine.axes[name])
+    }
+
+
+def _fits_by_luck(subject: Subject, lengths: list[str]) -> bool:
+    """Whether two branches, with no constant in play, meet at tiny sizes only."""
+    larger = subject.at(_ordinary(subject, lengths))
+    return any(
+        not any(larger.flow.is_constant(fault.step, i) for i in range(len(fault.inputs)))
+        for fault in larger.run.faults[:1]
+    )
+
+
+def _is_channels_last(subject: Subject) -> bool:
+    """A dynamic height lets an NHWC input pass for NCHW, at a height of 3."""
+    for name, shape in subject.input_shapes.items():
+        if len(shape) == 4 and 0 < shape[3] <= 4 < shape[1] and subject.run.faults:
+            moved = subject.inputs[name]._replace(shape=(shape[0], shape[3], *shape[1:3]))
+            return not subject.engine.run(subject.inputs | {name: moved}).faults
+    return False
+
+
+def _check_batch(subject: Subject, wanted: dict[str, int]) -> tuple[list[Finding], Subject]:
+    """After a finding, the other rules go on at the batch that the graph was made for."""
+    asked = subject.at(wanted)
+    findings = batch_findings(asked.file, asked.engine, asked.input_shapes)
+    if not findings:
+        return [], asked
+    axes, shapes = next(layouts(asked.file.inputs)), asked.input_shapes
+    batch = Planner(asked.file, asked.engine, shapes).plan(axes).batch
+    places = set(axes.items())
+    sizes = {name: batch for name, at in asked.engine.axes.items() if places.intersection(at)}
+    free = {
+        name for at in asked.engine.axes.values() for name, axis in at if (name, axis) in places
+    }
+    fixed = {
+        n: (*shapes[n][:axis], batch, *shapes[n][axis + 1 :]) for n, axis in places if n not in free
+    }
+    return findings, Subject(asked.file, asked.engine, asked.sizes | sizes, asked.shapes | fixed)
