@@ -8,9 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kit.graph.shapes.facts import UNKNOWN, Fact
 from kit.graph.shapes.program import Program, Step
 
+Axes = dict[str, int]  # the batch axis of each input that has one
 PROBE = 97  # a prime that no layer's size is likely to be
 
 
@@ -42,6 +45,9 @@ class Size(NamedTuple):
     def at(self, batch: int) -> int:
         return self.number * batch if self.per_sample else self.number
 
+    def __str__(self) -> str:
+        return f"{self.number}*batch".removeprefix("1*") if self.per_sample else str(self.number)
+
 
 class Stretch(NamedTuple):
     """An input made for one batch size, whose first sample is to be repeated."""
@@ -58,7 +64,7 @@ class Move:
 
     reason: str = ""
     sizes: Mapping[int, Mapping[int, Size]] = field(default_factory=dict)  # by input, by place
-    lists: Mapping[int, list[int]] = field(default_factory=dict)  # whole inputs
+    axes: Mapping[int, np.ndarray] = field(default_factory=dict)  # inputs that list axes
     attributes: Mapping[str, Any] = field(default_factory=dict)
     stretches: tuple[Stretch, ...] = ()
     indexes: bool = False  # its indices count samples too, and are made anew for the batch
@@ -89,6 +95,25 @@ class Trouble(NamedTuple):
     name: str
     kind: str
     suspects: tuple[tuple[Any, ...], ...]
+
+
+@dataclass
+class BatchPlan:
+    """What one walk through the graph found."""
+
+    axes: Axes
+    batch: int  # the one that the graph was made for
+    holds: list[Hold] = field(default_factory=list)
+    troubles: list[Trouble] = field(default_factory=list)
+    outputs: list[Tracked] = field(default_factory=list)
+    base_faults: int = 0  # nodes that fail even at that batch
+
+    def places_of(self, *kinds: str) -> list[str]:
+        return [trouble.name for trouble in self.troubles if trouble.kind in kinds]
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.troubles or self.base_faults)
 
 
 def grown_axes(base: Fact, probe: Fact) -> list[int] | None:

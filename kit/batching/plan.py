@@ -2,46 +2,22 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 from typing import Any
 
-from kit.batching.moves import PROBE, Hold, Tracked
+from kit.batching.moves import PROBE, Axes, BatchPlan, Tracked
 from kit.batching.walk import Walk, best_walk
 from kit.graph.onnx_file import OnnxFile, Port
 from kit.graph.shapes.facts import Fact
 from kit.graph.shapes.operators import Operators
-from kit.graph.shapes.program import Program
 from kit.graph.shapes.propagation import Fault, Run, ShapeEngine
+from kit.graph.walk import declare, dims_of, fed_inputs
 
-Axes = dict[str, int]
 Shapes = Mapping[str, tuple[int | None, ...]]
 _BATCH_NAMES = (".*batch.*", "b|bs|bsz", "n")  # surest first
 _MAX_BATCHES = 8
 _MAX_LAYOUTS = 12
-
-
-@dataclass
-class BatchPlan:
-    axes: Axes  # by input. An input with no batch is left out
-    walk: Walk
-
-    @property
-    def batch(self) -> int:
-        """The one that the graph was made for."""
-        return self.walk.batch
-
-    @property
-    def holds(self) -> list[Hold]:
-        return self.walk.holds
-
-    def places_of(self, *kinds: str) -> list[str]:
-        return [trouble.name for trouble in self.walk.troubles if trouble.kind in kinds]
-
-    @property
-    def is_clean(self) -> bool:
-        return not (self.walk.troubles or self.walk.base_faults)
 
 
 def is_batch_name(dim: Any) -> bool:
@@ -91,22 +67,24 @@ def layouts(inputs: list[Port], is_recurrent: bool = False) -> Iterator[Axes]:
                 yield {n: a for n, a in zip(shapes, picked, strict=True) if a is not None}
 
 
-def at_batch(shapes: Shapes, axes: Axes, batch: int) -> dict[str, tuple[int | None, ...]]:
-    return {
-        name: tuple(batch if axis == axes.get(name) else size for axis, size in enumerate(shape))
-        for name, shape in shapes.items()
-    }
+def with_size(shape: Sequence[Any] | None, axis: int | None, size: Any) -> tuple[Any, ...]:
+    return tuple(size if at == axis else old for at, old in enumerate(shape or ()))
 
 
-def facts_at(program: Program, shapes: Shapes) -> dict[str, Fact]:
-    declared = {name: program.declared[name] for name in program.inputs}
-    return {n: fact._replace(shape=shapes.get(n, fact.shape)) for n, fact in declared.items()}
+def batch_dims(file: OnnxFile, axes: Axes) -> list[int | str | None]:
+    """What each input states for its batch."""
+    return [(port.shape or ())[axes[port.name]] for port in file.inputs if port.name in axes]
 
 
 def declared_batch(file: OnnxFile, axes: Axes) -> int | None:
-    ports = [port for port in file.inputs if port.name in axes]
-    size = (ports[0].shape or ())[axes[ports[0].name]]
-    return size if isinstance(size, int) else None
+    return size if axes and isinstance(size := batch_dims(file, axes)[0], int) else None
+
+
+def declare_batch(file: OnnxFile, axes: Axes, size: int | str) -> None:
+    for value in fed_inputs(file.model.graph):
+        if value.name in axes:
+            dims = with_size(dims_of(value), axes[value.name], size)
+            declare(value, value.type.tensor_type.elem_type, dims)
 
 
 def gives_declared(file: OnnxFile, shapes: list[Any]) -> bool:
@@ -141,19 +119,22 @@ class Planner:
         return min(plans, key=self._badness)
 
     def run(self, axes: Axes, batch: int) -> Run:
-        return self.engine.run(facts_at(self.engine.program, at_batch(self.shapes, axes, batch)))
+        return self.engine.run(self._inputs_at(axes, batch))
+
+    def _inputs_at(self, axes: Axes, batch: int) -> dict[str, Fact]:
+        facts = self.engine.inputs_at({})
+        for name, shape in self.shapes.items():
+            facts[name] = facts[name]._replace(shape=with_size(shape, axes.get(name), batch))
+        return facts
 
     def _plan_at(self, axes: Axes, batch: int) -> BatchPlan:
         program = self.engine.program
-        base, probe = (
-            facts_at(program, at_batch(self.shapes, axes, size)) for size in (batch, batch * PROBE)
-        )
+        base, probe = self._inputs_at(axes, batch), self._inputs_at(axes, batch * PROBE)
         inputs = [Tracked(base[n], probe[n], axes.get(n), 1, True, True) for n in program.inputs]
-        dims = [
-            (port.shape or ())[axes[port.name]] for port in self.file.inputs if port.name in axes
-        ]
-        names = {dim for dim in dims if isinstance(dim, str)}
-        return BatchPlan(axes, best_walk(self.operators, program, inputs, batch, names))
+        names = {dim for dim in batch_dims(self.file, axes) if isinstance(dim, str)}
+        return best_walk(
+            lambda picks: Walk(axes, batch, self.operators, picks).through(program, inputs, names)
+        )
 
     def _batches(self, axes: Axes, declared: int | None) -> Iterator[int]:
         """Those that the graph may have been made for. At 2, no axis of size 1 is mistaken."""
@@ -171,10 +152,10 @@ class Planner:
                     yield from (n for n in numbers[:1] if type(n) is int and 0 < n <= 4096)
 
     def _badness(self, plan: BatchPlan) -> tuple[Any, ...]:
-        walk, outputs = plan.walk, plan.walk.outputs
+        outputs = plan.outputs
         unknown = sum(value.base.shape is None for value in outputs)
         return (
-            (bool(walk.base_faults), unknown),
+            (bool(plan.base_faults), unknown),
             len(plan.places_of("crash")),
             len(plan.places_of("output", "spoilt")),
             len(plan.places_of("mixing")),
@@ -200,5 +181,5 @@ def _batches_behind(fault: Fault) -> Iterator[int]:
 def _shows_batch(plan: BatchPlan) -> bool:
     """Sizes can divide by chance. The batch itself has to appear where it is said to be held."""
     return any(hold.output.size == plan.batch for hold in plan.holds) or (
-        plan.is_clean and all(value.size == plan.batch for value in plan.walk.outputs)
+        plan.is_clean and all(value.size == plan.batch for value in plan.outputs)
     )

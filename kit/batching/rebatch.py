@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from onnx.inliner import inline_local_functions
 
-from kit.batching.plan import Axes, BatchPlan, Planner, layouts
+from kit.batching.moves import Axes, BatchPlan
+from kit.batching.plan import Planner, batch_dims, declare_batch, layouts
 from kit.batching.rules import RECURRENT
 from kit.batching.writer import BatchWriter
 from kit.core.errors import KitError
@@ -16,7 +17,7 @@ from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.shapes.sizes import furthest_sizes
 from kit.graph.shapes.stored_shapes import store_shapes
-from kit.graph.walk import declare, dims_of, fed_inputs, unused_name
+from kit.graph.walk import declare, dims_of, name_nodes, unused_name
 
 Batch = int | Literal["dynamic"]
 GivenAxes = Mapping[str, int | None]
@@ -57,20 +58,9 @@ def rebatch_with_plan(
         plan, sizes = plan_batch(file, plan.axes)
     before = file.inputs + file.outputs
     size = _name_for(file, plan.axes) if batch == "dynamic" else batch
-    others = [
-        dim
-        for port in file.inputs
-        for axis, dim in enumerate(port.shape or (None,))
-        if axis != plan.axes.get(port.name)
-    ]
-    writer = BatchWriter(
-        file.model,
-        None if batch == "dynamic" else batch,
-        next(iter(plan.axes.items())),
-        is_static=all(isinstance(dim, int) for dim in others),
-    )
+    writer = BatchWriter(file, None if batch == "dynamic" else batch, plan.axes)
     changes += [writer.write(hold) for hold in plan.holds]
-    writer.drop_leftovers()
+    writer.settle()
     _declare_ports(file, plan, size)
     store_shapes(file, sizes | ({size: 2} if isinstance(size, str) else {}), refresh=True)
     ports = [
@@ -83,6 +73,7 @@ def rebatch_with_plan(
 
 def plan_batch(file: OnnxFile, axes: GivenAxes | None = None) -> tuple[BatchPlan, dict[str, int]]:
     """The plan, and the sizes of the dynamic axes at which it was made."""
+    name_nodes(file.model)
     engine = ShapeEngine(file)
     sizes = furthest_sizes(engine)
     shapes = {n: f.shape for n, f in engine.inputs_at(sizes).items() if f.shape is not None}
@@ -111,21 +102,15 @@ def _checked(file: OnnxFile, axes: GivenAxes) -> Axes:
 
 
 def _name_for(file: OnnxFile, axes: Axes) -> str:
-    dims = [(p.name, axis, dim) for p in file.inputs for axis, dim in enumerate(p.shape or ())]
-    names = [(axis == axes.get(name), dim) for name, axis, dim in dims if isinstance(dim, str)]
-    own = next((dim for is_batch, dim in names if is_batch and dim.isidentifier()), None)
-    return own or unused_name("batch", {dim for _, dim in names})
+    own = (dim for dim in batch_dims(file, axes) if isinstance(dim, str) and dim.isidentifier())
+    taken = {str(dim) for port in file.inputs for dim in port.shape or ()}
+    return next(own, None) or unused_name("batch", taken)
 
 
 def _declare_ports(file: OnnxFile, plan: BatchPlan, size: int | str) -> None:
-    graph = file.model.graph
-    for value in fed_inputs(graph):
-        if value.name in plan.axes:
-            dims = list(dims_of(value) or ())
-            dims[plan.axes[value.name]] = size
-            declare(value, value.type.tensor_type.elem_type, tuple(dims))
+    declare_batch(file, plan.axes, size)
     # Where the shape engine can't reach an output, a stale batch must not stay on it.
-    for value, found in zip(graph.output, plan.walk.outputs, strict=True):
+    for value, found in zip(file.model.graph.output, plan.outputs, strict=True):
         dims = list(dims_of(value) or ())
         if found.probe.shape is None and dims[:1] == [plan.batch]:
             declare(value, value.type.tensor_type.elem_type, (size, *dims[1:]))

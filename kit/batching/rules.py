@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+from onnx.defs import get_schema, has
+
 from kit.batching.moves import Move, Size, Stretch, Tracked, grown_axes
 from kit.core.specs import shape_text
 from kit.graph.shapes.facts import Fact
@@ -16,7 +19,7 @@ _BROADCASTING = {
 RECURRENT = {"RNN", "GRU", "LSTM"}
 _BATCH_FIRST = {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool", "BatchNormalization"}
 _SOFTMAX = {"Softmax", "LogSoftmax", "Hardmax"}
-_AXIS_BY_DEFAULT = {"Gather": 0, "GatherElements": 0, "Split": 0, "ArgMax": 0, "ArgMin": 0}
+_FROM_AXIS_ON = {"LayerNormalization", "RMSNormalization"}
 _TO_THE_END = 2**31 - 1
 
 
@@ -33,6 +36,13 @@ class Site(NamedTuple):
     def grown(self) -> list[int] | None:
         return grown_axes(self.base, self.probe) if self.base and self.probe else None
 
+    @property
+    def axis(self) -> int:
+        """The one that the node works along, as stated or by default. Without one, -1."""
+        op, opset = self.step.op, self.step.opsets.get("", 0)
+        usual = get_schema(op, opset).attributes.get("axis") if has(op, opset) else None
+        return int(self.step.attributes.get("axis", usual.default_value.i if usual else -1))
+
     def listed(self, attribute: str, index: int) -> list[Any] | None:
         """A list that old opsets hold in an attribute, and new ones in an input."""
         if attribute in self.step.attributes:
@@ -40,10 +50,13 @@ class Site(NamedTuple):
         value = self.inputs[index].base.value if index < len(self.inputs) else None
         return None if value is None else list(value)
 
-    def with_list(self, attribute: str, index: int, numbers: list[int], since: int) -> Any:
-        if self.step.opsets.get("", 0) < since:
-            return {"attributes": {attribute: numbers}}
-        return {"lists": {index: numbers}}
+    def with_axes(self, axes: list[int]) -> dict[str, Any]:
+        """The fields of a move that gives the node these axes. With none, it has nothing to do."""
+        if not axes:
+            return {"passes_on": True}
+        if "axes" in get_schema(self.step.op, self.step.opsets[""]).attributes:
+            return {"attributes": {"axes": axes}}
+        return {"axes": {3 if self.step.op == "Slice" else 1: np.array(axes, np.int64)}}
 
 
 def moves_at(site: Site) -> list[Move]:
@@ -61,21 +74,17 @@ def mixes(site: Site) -> bool:
     for value in site.inputs if op == "Concat" else site.inputs[:1]:
         if value.axis is None or not value.from_numbers:
             continue
-        axis = attributes.get("axis", -1)
         if op in _BATCH_FIRST:
             return value.axis != 0
         if op in RECURRENT:
             return value.axis != (0 if attributes.get("layout") else 1)
         if op == "InstanceNormalization":
             return value.axis > 1
-        if op in _SOFTMAX and site.step.opsets[""] < 13:
-            return bool(value.axis >= attributes.get("axis", 1) % len(value.shape))
-        if op in ("LayerNormalization", "RMSNormalization"):
-            return bool(value.axis >= axis % len(value.shape))
-        if op == "CumSum":
-            axis = (site.listed("axis", 1) or [0])[0] or 0
+        axis = ((site.listed("axis", 1) or [0])[0] or 0) if op == "CumSum" else site.axis
+        if op in _FROM_AXIS_ON or (op in _SOFTMAX and site.step.opsets[""] < 13):
+            return value.axis >= axis % len(value.shape)
         if op in (*_SOFTMAX, "Concat", "CumSum", "LpNormalization", "TopK"):
-            return bool(value.axis == axis % len(value.shape))
+            return value.axis == axis % len(value.shape)
     return False
 
 
@@ -131,8 +140,8 @@ def _reshape(site: Site) -> list[Move]:
 
 
 def _flatten(site: Site) -> list[Move]:
-    source, axis = site.inputs[0], site.step.attributes.get("axis", 1)
-    if axis == 0 and source.axis == 0 and len(source.shape) > 1 and source.size == site.batch:
+    source = site.inputs[0]
+    if site.axis == 0 and source.axis == 0 and len(source.shape) > 1 and source.size == site.batch:
         reason = "flattens from axis 0, which takes in the batch"
         return [Move(spoils=True), Move(reason, attributes={"axis": 1}, inner=1)]
     shape: Any = site.base and site.base.shape
@@ -182,7 +191,7 @@ def _slice(site: Site) -> list[Move]:
 
 def _gather(site: Site) -> list[Move]:
     source, indices, *_ = *site.inputs, Tracked()
-    if site.step.attributes.get("axis", 0) % len(source.shape) != source.axis:
+    if site.axis % len(source.shape) != source.axis:
         return []
     scalar = not indices.shape
     is_flat = len(source.shape) == 1 and source.inner and source.inner * site.batch == source.size
@@ -218,8 +227,7 @@ def _squeeze(site: Site) -> list[Move]:
         return []
     if not set(range(source.axis or 0)) <= set(axes):
         return []
-    rest = [axis for axis in axes if axis != source.axis]
-    change = site.with_list("axes", 1, rest, 13) if rest else {"passes_on": True}
+    change = site.with_axes([axis for axis in axes if axis != source.axis])
     reason = f"removes axis {source.axis}, which is the batch"
     move = Move(reason, lifted=True, inner=1, follows=not stated, **change)
     return [Move(), move] if stated else [move]
@@ -234,9 +242,7 @@ def _after_lifting(site: Site) -> Move | None:
         return [axis + (axis >= 0) for axis in axes]
 
     if step.op == "Unsqueeze" and 0 in (axes := site.listed("axes", 1) or []):
-        rest = [axis for axis in axes if axis]
-        change = site.with_list("axes", 1, rest, 13) if rest else {"passes_on": True}
-        change["lifted"] = False
+        change = site.with_axes([axis for axis in axes if axis]) | {"lifted": False}
     elif step.op == "Transpose":
         perm = attributes.get("perm") or range(rank - 1)[::-1]
         change = {"attributes": {"perm": [0, *shifted(perm)]}}
@@ -244,18 +250,15 @@ def _after_lifting(site: Site) -> Move | None:
         bounds = {"start": 0} | attributes
         change = {"attributes": dict(zip(bounds, shifted(bounds.values()), strict=True))}
     elif step.op == "Slice" and (ends := site.listed("ends", 2)):
-        change = site.with_list("axes", 3, shifted(site.listed("axes", 3) or range(len(ends))), 10)
+        change = site.with_axes(shifted(site.listed("axes", 3) or range(len(ends))))
     elif step.op in ("Squeeze", "Unsqueeze") or step.op.startswith("Reduce"):
-        since = 18 if step.op.startswith("Reduce") and step.op != "ReduceSum" else 13
         stated = site.listed("axes", 1)
         if stated is None and step.op != "Squeeze":
             stated = list(range(rank - 1))
         if axes := shifted(stated or ()):
-            change = site.with_list("axes", 1, axes, since)
+            change = site.with_axes(axes)
     elif site.inputs[0].lifted:
-        old_softmax = step.op in _SOFTMAX and step.opsets[""] < 13
-        usual = 1 if old_softmax or step.op == "Flatten" else _AXIS_BY_DEFAULT.get(step.op, -1)
-        if (axis := attributes.get("axis", usual)) >= 0:
+        if (axis := site.axis) >= 0:
             change = {"attributes": {"axis": axis + 1}}
         if step.op == "Flatten":
             change["lifted"] = False
@@ -269,15 +272,14 @@ def _partners(site: Site, index: int) -> dict[int, int]:
     ranks = {other: len(tracked.shape) for other, tracked in enumerate(site.inputs)}
     if op in _BROADCASTING or (op == "MatMul" and axis < ranks[index] - 2):
         return {other: axis - ranks[index] + rank for other, rank in ranks.items()}
-    if op == "Concat" and axis != site.step.attributes.get("axis", 1) % ranks[index]:
+    if op == "Concat" and axis != site.axis % ranks[index]:
         return dict.fromkeys(ranks, axis)
     if op in RECURRENT and index == 0 and not mixes(site):
         return {4: 0, 5: axis, 6: axis}
     if op == "Gemm" and index == axis == 0 and ranks.get(2) == 2:
         return {2: 0}
     if op in ("GatherElements", "ScatterElements"):
-        along = site.step.attributes.get("axis", 0) % ranks[index]
-        return {} if along == axis else dict.fromkeys(ranks, axis)
+        return {} if site.axis % ranks[index] == axis else dict.fromkeys(ranks, axis)
     return dict.fromkeys(ranks, 0) if op == "GridSample" and axis == 0 else {}
 
 

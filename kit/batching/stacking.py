@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kit.batching.moves import Tracked
-from kit.batching.plan import BatchPlan
+from kit.batching.moves import BatchPlan, Tracked
 from kit.core.process.memory import require_memory
 from kit.runtimes.runner import RunError, Runner
 
@@ -29,7 +28,7 @@ class StackedRunner:
             self.runner.run([self._part(array, axis, start) for array, axis in pairs])
             for start in range(0, total, self.batch)
         ]
-        outputs = self.plan.walk.outputs
+        outputs = self.plan.outputs
         if any(len(run) != len(outputs) for run in runs):
             outputs = [Tracked(from_numbers=True)] * len(runs[0])
         try:

@@ -1,13 +1,12 @@
 """Taking a batch through a graph, and going back on earlier choices that lead to trouble."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
-import numpy as np
 from onnx import TensorProto
 
-from kit.batching.moves import PROBE, Hold, Move, Tracked, Trouble, grown_axes
+from kit.batching.moves import PROBE, Axes, BatchPlan, Hold, Move, Tracked, Trouble, grown_axes
 from kit.batching.rules import Site, mixes, moves_at
 from kit.graph.shapes.facts import UNKNOWN, Fact
 from kit.graph.shapes.operators import Operators
@@ -16,28 +15,27 @@ from kit.graph.shapes.propagation import Change
 from kit.graph.walk import dims_of
 
 Scope = MutableMapping[str, Tracked]
+Picks = Mapping[Any, int]
 _REMEMBERED_CHOICES = 4
 _MAX_WALKS = 150
+_PLAIN_SCAN = {"body", "num_scan_inputs"}
 
 
-class Walk:
+class Walk(BatchPlan):
     """One pass. `picks` says which move to make at each kind of site, if not the first."""
 
-    def __init__(
-        self, operators: Operators, batch: int, names: set[str], picks: Mapping[Any, int]
-    ) -> None:
-        self.operators, self.batch, self.names, self.picks = operators, batch, names, picks
-        self.holds: list[Hold] = []
-        self.troubles: list[Trouble] = []
+    def __init__(self, axes: Axes, batch: int, operators: Operators, picks: Picks) -> None:
+        super().__init__(axes, batch)
+        self.operators, self.picks = operators, picks
         self.options: dict[Any, list[Move]] = {}
-        self.outputs: list[Tracked] = []
-        self.order = self.base_faults = 0
+        self.order = 0
 
-    def through(self, program: Program, inputs: Sequence[Tracked]) -> "Walk":
+    def through(self, program: Program, inputs: Sequence[Tracked], names: set[str]) -> "Walk":
+        """`names` are those that the file gives the batch."""
         self.outputs = self._enter(program, inputs, {}, ())
         for declared, value in zip(program.graph.output, self.outputs, strict=True):
             dims = dims_of(declared) or ()
-            stated = [axis for axis, dim in enumerate(dims) if dim in self.names]
+            stated = [axis for axis, dim in enumerate(dims) if dim in names]
             known = len(dims) == len(value.shape) and all(value.shape) and value.from_numbers
             if len(stated) == 1 and known and stated[0] != value.axis:
                 self._trouble((declared.name,), declared.name, "output", [value])
@@ -112,11 +110,8 @@ class Walk:
     def _moved(self, step: Step, move: Move, facts: list[Fact], batch: int) -> Any:
         if move.passes_on:
             return facts[:1]
-        arrays = {index: np.array(numbers, np.int64) for index, numbers in move.lists.items()}
-        acting = Change(step, move.attributes, arrays).changed_step()
-        facts += [UNKNOWN] * (len(acting.inputs) - len(facts))
-        for index, array in arrays.items():
-            facts[index] = Fact.of_array(array)
+        change = Change(step, move.attributes, move.axes)
+        facts = list(change.changed_facts(facts))
         for index, sizes in move.sizes.items():
             numbers = enumerate(facts[index].value or ())
             value = tuple(sizes[at].at(batch) if at in sizes else old for at, old in numbers)
@@ -129,7 +124,7 @@ class Walk:
             facts[index] = Fact(facts[index].dtype, tuple(shape))
         if move.indexes:
             facts[1] = Fact(facts[1].dtype, (batch, *(facts[1].shape or ())[1:]))
-        return self._infer(acting, facts)
+        return self._infer(change.changed_step(), facts)
 
     def _as_declared(self, step: Step, values: Sequence[Tracked], program: Program) -> Any:
         """An unknown operator is taken to leave a leading batch where the file shows it."""
@@ -160,7 +155,7 @@ class Walk:
             counter, going = Fact(TensorProto.INT64, ()), Fact(TensorProto.BOOL, ())
             state = [_without_numbers(value) for value in values[2:]]
             first = [Tracked(counter, counter), Tracked(going, going)]
-            results = [self._enter(bodies["body"], first + state, scope, place)[1:]]
+            last = self._enter(bodies["body"], first + state, scope, place)[1:]
             rounds = (values[0].probe.numbers or (None,))[0] if not step.inputs[1] else None
         elif step.op == "Scan" and "body" in bodies and set(step.attributes) <= _PLAIN_SCAN:
             carried = len(values) - step.attributes.get("num_scan_inputs", 0)
@@ -169,21 +164,18 @@ class Walk:
                 return []
             state = [_without_numbers(value) for value in values[:carried]]
             slices = [_with_first_axis(value, ()) for value in scanned]
-            results = [self._enter(bodies["body"], state + slices, scope, place)]
+            last = self._enter(bodies["body"], state + slices, scope, place)
             rounds = values[-1].shape[0]
         else:
             return []
-        stacked = [_with_first_axis(value, (rounds,)) for value in results[0][len(state) :]]
-        return [*map(_either, results[0], state), *stacked]
+        stacked = [_with_first_axis(value, (rounds,)) for value in last[len(state) :]]
+        return [*map(_either, last, state), *stacked]
 
     def _trouble(
         self, place: Any, name: str, kind: str, values: Sequence[Tracked], key: Any = None
     ) -> None:
         suspects = [value.choices for value in values if value.choices] + [(key,)] * bool(key)
         self.troubles.append(Trouble(place, self.order, name, kind, tuple(suspects)))
-
-
-_PLAIN_SCAN = {"body", "num_scan_inputs"}
 
 
 def _derived(
@@ -241,14 +233,8 @@ def _with_first_axis(value: Tracked, added: tuple[int | None, ...]) -> Tracked:
     return value._replace(base=base, probe=probe, axis=axis)
 
 
-def best_walk(
-    operators: Operators, program: Program, inputs: Sequence[Tracked], batch: int, names: set[str]
-) -> Walk:
+def best_walk(walked: Callable[[Picks], Walk]) -> Walk:
     """The walk with the fewest changes that gets past every trouble that can be got past."""
-
-    def walked(picks: Mapping[Any, int]) -> Walk:
-        return Walk(operators, batch, names, picks).through(program, inputs)
-
     walk, accepted, budget = walked({}), set[Any](), _MAX_WALKS
     while trouble := next((t for t in walk.troubles if t.place not in accepted), None):
         for picks in _other_picks(walk, trouble):

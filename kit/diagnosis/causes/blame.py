@@ -1,20 +1,16 @@
 """Blame by counterfactual: which single small change makes a fault go away?"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from onnx import TensorProto
 
-from kit.diagnosis.causes.candidates import (
-    Candidate,
-    clashing_sizes,
-    missing_nodes,
-    shape_candidates,
-    type_candidates,
-)
+from kit.diagnosis.causes import candidates
+from kit.diagnosis.causes.candidates import Candidate
 from kit.diagnosis.causes.evidence import Evidence
-from kit.diagnosis.causes.input_changes import InputChange, input_changes, type_changes
+from kit.diagnosis.causes.input_changes import InputChange, InputChanges
 from kit.diagnosis.causes.number_lists import Pairs
 from kit.diagnosis.causes.usual import Habits
 from kit.diagnosis.subject import Subject
@@ -23,13 +19,14 @@ from kit.graph.shapes.program import Step
 from kit.graph.shapes.propagation import Change, Fault, Run
 from kit.graph.walk import dtype_name
 
+Facts = dict[str, Fact]
 _MAX_SUSPECTS = 300
 _FAULT_PENALTY = 4.0
 _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Where", "Max", "Min", "Sum", "Mean", "Expand")
 
 
 @dataclass
-class Verdict:
+class Explanation:
     """A what-if that clears the fault. The lower its cost, the likelier it was meant."""
 
     what_if: Candidate | InputChange
@@ -53,21 +50,22 @@ class Inquiry:
         self.subject, self.symptom, self.fault = subject, symptom, fault
         self.flow, self.evidence = subject.flow, Evidence(subject)
         self.habits = Habits(self.flow)
-        self.pairs = clashing_sizes(fault) if fault else pairs
+        self.about_types = fault is not None and fault.kind == "type"
+        self.pairs = candidates.clashing_sizes(fault) if fault else pairs
         self.upstream = self.flow.upstream(symptom)
         self._old_faults = {old.step for old in subject.run.faults}
         self._best = float("inf")
 
-    def verdicts(self) -> list[Verdict]:
+    def explanations(self) -> list[Explanation]:
         """Best first."""
         found = [*self._on_nodes(), *self._on_inputs()]
-        return sorted(found, key=lambda verdict: verdict.cost)
+        return sorted(found, key=lambda found: found.cost)
 
-    def _on_nodes(self) -> Iterator[Verdict]:
+    def _on_nodes(self) -> Iterator[Explanation]:
         steps = [
             s for s in self.upstream if isinstance(s, Step) and not s.bodies and not s.constant
         ]
-        if not (self.fault and self.fault.kind == "type"):
+        if not self.about_types:
             steps = [step for step in steps if step in self.flow.live or step is self.symptom]
         first_stale = [step for step in self.evidence.stale_steps if step in self.upstream][:1]
         trials, suspects = [], 0
@@ -83,9 +81,10 @@ class Inquiry:
             if effort > self._best + 1.5:  # too unlikely even for a runner-up
                 break
             best = group[0][1]
-            if run := self._try(self._everywhere(best.change), {}):
+            calls = self.flow.namesakes[best.change.step.name]
+            if run := self._try([replace(best.change, step=step) for step in calls], {}):
                 alike = [other for cost, other in group[1:] if cost < effort + 1.2]
-                yield self._verdict(best, effort, run, alike)
+                yield self._explanation(best, effort, run, alike)
 
     def _by_outcome(self, step: Step) -> list[list[tuple[float, Candidate]]]:
         """A step's candidates with their efforts, grouped by what the step then gives."""
@@ -100,14 +99,9 @@ class Inquiry:
                 continue
             effort = candidate.effort
             if known and step.op != "Cast":
-                attributes = {
-                    k: v
-                    for k, v in {**step.attributes, **change.attributes}.items()
-                    if v is not None
-                }
-                effort += (
-                    self.habits.oddness(step, attributes, change.changed_facts(facts)) - before
-                )
+                attributes = {**step.attributes, **change.attributes}
+                effort += self.habits.oddness(step, attributes, change.changed_facts(facts))
+                effort -= before
             group = groups[outcome.outputs]
             if effort < group.get(candidate.description, (float("inf"),))[0]:
                 group[candidate.description] = effort, candidate
@@ -116,70 +110,56 @@ class Inquiry:
     def _candidates(self, step: Step) -> Iterable[Candidate]:
         if step in self.subject.run.not_checked and not self.flow.outputs(step)[0].shape:
             return ()
-        if self.fault and self.fault.kind == "type":
-            return (
-                type_candidates(step, self.flow, self.fault, self._usual_float)
-                if step is self.symptom or step.op == "Cast"
-                else ()
-            )
-        extra = missing_nodes(step, self.flow) if self.fault and step is self.symptom else ()
-        return (*shape_candidates(step, self.flow, self.habits, self.pairs), *extra)
+        if self.about_types:
+            suspect = step is self.symptom or step.op == "Cast"
+            return candidates.type_candidates(step, self.flow, *self._dtypes) if suspect else ()
+        found = list(candidates.shape_candidates(step, self.flow, self.habits, self.pairs))
+        if self.fault and step is self.symptom:
+            found += candidates.missing_nodes(step, self.flow)
+        return found
 
-    @property
-    def _usual_float(self) -> int:
+    @cached_property
+    def _dtypes(self) -> tuple[list[int], int]:
+        """Those that meet at the fault, and the float type that most of the graph computes in."""
         dtypes = Counter(fact.dtype for fact in self.subject.run.facts.values())
         floats = (dtype for dtype, _ in dtypes.most_common() if "float" in dtype_name(dtype))
-        return next(floats, TensorProto.FLOAT)
+        present = [fact.dtype for fact in self.flow.inputs(self.symptom) if fact.dtype]
+        return present, next(floats, TensorProto.FLOAT)
 
-    def _on_inputs(self) -> Iterator[Verdict]:
+    def _on_inputs(self) -> Iterator[Explanation]:
         for name in (origin for origin in self.upstream if isinstance(origin, str)):
-            if self.fault and self.fault.kind == "type":
-                changes = type_changes(
-                    self.subject, name, [f.dtype for f in self.fault.inputs] + [self._usual_float]
-                )
+            port = InputChanges(self.subject, name)
+            if self.about_types:
+                changes = port.types([*self._dtypes[0], self._dtypes[1]])
             elif self._best > 0.5:
-                changes = input_changes(self.subject, name, self.pairs, self._passes)
+                changes = port.shapes(self.pairs, self._passes)
             else:
                 continue
             for change in changes:
                 if run := self._try([], change.facts):
-                    yield self._verdict(change, change.effort, run, [])
+                    yield self._explanation(change, change.effort, run, [])
 
-    def _passes(self, inputs: dict[str, Fact]) -> bool:
+    def _passes(self, inputs: Facts) -> bool:
         """With sizes, a fault that moves further down is the same fault."""
-        fatal = self._is_fatal
-        run = self._try(
-            [],
-            inputs,
-            lambda fault: (
-                fatal(fault) or (fault.step not in self._old_faults and fault.kind == "shape")
-            ),
-        )
+        run = self._try([], inputs, strict=True)
         return run is not None and not self._only_by_broadcast(run)
 
-    def _everywhere(self, change: Change) -> list[Change]:
-        return [replace(change, step=step) for step in self.flow.namesakes[change.step.name]]
-
-    def _is_fatal(self, fault: Fault) -> bool:
+    def _try(self, changes: list[Change], inputs: Facts, strict: bool = False) -> Run | None:
+        """The run, if the fault is gone and none comes before it. `strict`: nor after it."""
         order = self.flow.order
-        new_and_early = (
-            order.get(fault.step, 0) < order[self.symptom] and fault.step not in self._old_faults
-        )
-        return fault.step is self.symptom or new_and_early or not self.fault
 
-    def _try(
-        self,
-        changes: list[Change],
-        inputs: dict[str, Fact],
-        fatal: Callable[[Fault], bool] | None = None,
-    ) -> Run | None:
-        fatal = fatal or self._is_fatal
-        run = self.subject.engine.rerun(self.subject.run, changes, inputs, give_up=fatal)
-        return None if any(map(fatal, run.faults)) else run
+        def is_fatal(fault: Fault) -> bool:
+            early = order.get(fault.step, 0) < order[self.symptom]
+            new = fault.step not in self._old_faults
+            counts = early or (strict and fault.kind == "shape")
+            return fault.step is self.symptom or (new and counts) or not self.fault
 
-    def _verdict(
+        run = self.subject.engine.rerun(self.subject.run, changes, inputs, give_up=is_fatal)
+        return None if any(map(is_fatal, run.faults)) else run
+
+    def _explanation(
         self, what_if: Candidate | InputChange, effort: float, run: Run, alike: list[Candidate]
-    ) -> Verdict:
+    ) -> Explanation:
         cost = effort + 2.5 * self._only_by_broadcast(run)
         penalty = self.evidence.penalty(run)
         if isinstance(what_if, InputChange) and self._outputs_follow(what_if, run):
@@ -189,7 +169,7 @@ class Inquiry:
             first = self.flow.order.get(run.faults[0].step, 0) / len(self.flow.order)
             penalty += _FAULT_PENALTY + 2 * (1 - 1 / len(run.faults)) + 2 * (1 - first)
         self._best = min(self._best, cost + penalty)
-        return Verdict(what_if, effort, cost + penalty, run, alike)
+        return Explanation(what_if, effort, cost + penalty, run, alike)
 
     def _outputs_follow(self, change: InputChange, run: Run) -> bool:
         """Whether the outputs state the input's own size, so that they were edited with it."""

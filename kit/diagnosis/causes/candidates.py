@@ -1,6 +1,6 @@
 """The small changes to one node that are worth trying against a fault."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, permutations
 from typing import Any
@@ -20,8 +20,9 @@ from kit.graph.shapes.program import Step
 from kit.graph.shapes.propagation import Change, Fault
 from kit.graph.walk import dtype_name
 
-_AXIS_DEFAULTS = {"Concat": 1, "Split": 0, "Flatten": 1, "Gather": 0, "ArgMax": 0, "ArgMin": 0}
-_AXIS_DEFAULTS |= dict.fromkeys(("Softmax", "LogSoftmax", "TopK", "LayerNormalization"), -1)
+_HAVE_AN_AXIS = {"Concat", "Split", "Flatten", "Gather", "ArgMax", "ArgMin", "Softmax"}
+_HAVE_AN_AXIS |= {"LogSoftmax", "TopK", "LayerNormalization"}
+_WEIGHT_LAYOUTS: dict[int, Any] = {2: [(1, 0)], 3: [(2, 0, 1)], 4: [(3, 2, 0, 1)]}
 
 
 @dataclass
@@ -50,12 +51,19 @@ def with_constant(step: Step, effort: float, index: int, like: Fact, numbers: An
     array = np.array(numbers, helper.tensor_dtype_to_np_dtype(like.dtype))
     array = array.reshape(()) if like.shape == () else array
     words = f"set {input_role(step, index)}={array.tolist()}"
-    return Candidate(
-        Change(step, inputs={index: array}),
-        effort,
-        words,
-        [edits.set_constant(step.name, index, array)],
+    return with_input(
+        step, effort, index, array, words, edits.set_constant(step.name, index, array)
     )
+
+
+def with_input(
+    step: Step, effort: float, index: int, new: Any, words: str, edit: Edit
+) -> Candidate:
+    return Candidate(Change(step, inputs={index: new}), effort, words, [edit])
+
+
+def _permuted(fact: Fact, perm: Sequence[int]) -> Fact:
+    return Fact(fact.dtype, tuple((fact.shape or ())[axis] for axis in perm))
 
 
 def input_role(step: Step, index: int) -> str:
@@ -98,7 +106,7 @@ def shape_candidates(step: Step, flow: Flow, habits: Habits, pairs: Pairs) -> It
         yield from _window(step, facts, habits)
     else:
         yield from _like_siblings(step, flow, habits)
-    if step.op in _AXIS_DEFAULTS:
+    if step.op in _HAVE_AN_AXIS:
         yield from (
             with_attributes(step, 1.2, axis=axis) for axis in range(rank + (step.op == "Flatten"))
         )
@@ -187,32 +195,24 @@ def _perms(step: Step, rank: int) -> Iterator[Candidate]:
 def _other_weights(step: Step, flow: Flow, pairs: Pairs) -> Iterator[Candidate]:
     """Weights in another layout, and weights of another size, which no tool can supply."""
     facts = flow.inputs(step)
+    layouts = _WEIGHT_LAYOUTS if step.op in (*CONVS, "MatMul") else LAYOUTS
     for index, fact in enumerate(facts):
         shape = fact.shape
         if not (shape and "float" in dtype_name(fact.dtype) and flow.is_constant(step, index)):
             continue
         if index in SIZING_INPUTS.get(step.op, ()):
             continue
-        perms: Mapping[int, Any] = {2: [(1, 0)], 3: [(2, 0, 1)], 4: [(3, 2, 0, 1)]}
-        for perm in (
-            perms.get(len(shape), [])
-            if step.op in (*CONVS, "MatMul")
-            else LAYOUTS.get(len(shape), [])
-        ):
-            moved = Fact(fact.dtype, tuple(shape[axis] for axis in perm))
+        for perm in layouts.get(len(shape), ()):
+            moved = _permuted(fact, perm)
             edit = edits.transpose_input(step.name, index, perm)
             words = f"transpose the {shape_text(shape)} constant to {shape_text(moved.shape)}"
-            yield Candidate(Change(step, inputs={index: moved}), 1.3, words, [edit])
+            yield with_input(step, 1.3, index, moved, words, edit)
         if len(shape) == 1 and fact.numbers and step.op in ("Add", "Sub", "Mul", "Div", "PRelu"):
             rank = max(len(other.shape or ()) for other in facts)
             array = fact.array().reshape(-1, *[1] * max(rank - 2, 0))
             words = f"reshape the constant from {shape[0]} to {shape_text(array.shape)}"
-            yield Candidate(
-                Change(step, inputs={index: array}),
-                1.2,
-                words,
-                [edits.set_constant(step.name, index, array)],
-            )
+            edit = edits.set_constant(step.name, index, array)
+            yield with_input(step, 1.2, index, array, words, edit)
         for old, new in (pair for a, b in pairs for pair in ((a, b), (b, a))):
             for axis in (axis for axis, size in enumerate(shape) if size == old):
                 resized = {index: Fact(fact.dtype, (*shape[:axis], new, *shape[axis + 1 :]))}
@@ -230,9 +230,7 @@ def missing_nodes(step: Step, flow: Flow) -> Iterator[Candidate]:
         if fact.shape and len(fact.shape) > 2:
             flat = Fact(fact.dtype, (fact.shape[0], product(fact.shape[1:])))
             edit = edits.flatten_input(step.name, 0)
-            yield Candidate(
-                Change(step, inputs={0: flat}), 2.4, "put a Flatten before input 0", [edit]
-            )
+            yield with_input(step, 2.4, 0, flat, "put a Flatten before input 0", edit)
     for index, fact in enumerate(flow.inputs(step)):
         if fact.shape and not flow.is_constant(step, index):
             rank = len(fact.shape)
@@ -240,24 +238,20 @@ def missing_nodes(step: Step, flow: Flow) -> Iterator[Candidate]:
                 [tuple(swapped_at(range(rank), -1, -2))] if step.op == "MatMul" and rank > 1 else []
             )
             for perm in (*LAYOUTS.get(rank, ()), *last_two):
-                moved = Fact(fact.dtype, tuple(fact.shape[axis] for axis in perm))
                 words = f"put a Transpose with perm={list(perm)} before input {index}"
                 edit = edits.transpose_input(step.name, index, perm)
-                yield Candidate(Change(step, inputs={index: moved}), 2.8, words, [edit])
+                yield with_input(step, 2.8, index, _permuted(fact, perm), words, edit)
 
 
-def type_candidates(step: Step, flow: Flow, fault: Fault, usual: int) -> Iterator[Candidate]:
-    """`usual` is the floating-point type that most of the graph computes in."""
+def type_candidates(step: Step, flow: Flow, present: list[int], usual: int) -> Iterator[Candidate]:
+    """`present` are the types at the fault, and `usual` is the graph's commonest float type."""
     facts = flow.inputs(step)
-    present = [fact.dtype for fact in fault.inputs if fact.dtype]
     for dtype in dict.fromkeys((*present, usual, TensorProto.INT64, TensorProto.BOOL)):
         name = dtype_name(dtype)
         effort = 0.3 * (dtype != usual) + 0.3 * (dtype not in present)
         if step.op == "Cast":
             edit = edits.set_attribute(step.name, "to", dtype)
             yield Candidate(Change(step, {"to": dtype}), 0.8 + effort, f"cast to {name}", [edit])
-            continue
-        if step is not fault.step:
             continue
         wrong = [i for i, fact in enumerate(facts) if fact.dtype not in (0, dtype)]
         alike = [

@@ -1,6 +1,6 @@
 """Finding the constants that hold a dynamic axis to one size, and loosening them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -17,6 +17,7 @@ FROM_SHAPE = "in your model, take the size from x.shape, with no int() or len(),
 _MAX_REWRITES = 400
 _MAX_SUSPECTS = 60
 _LAYERS = ("Gemm", "MatMul", "Conv", "LSTM", "GRU", "RNN")
+_SIZED_BY_CONSTANTS = ("Reshape", "Expand", "Resize", "Tile", "Split", "Slice")
 
 
 def free_lengths(base: Subject, others: list[dict[str, int]]) -> tuple[list[Candidate], bool]:
@@ -47,8 +48,8 @@ def _looser(base: Subject, symptom: Step, done: Mapping[Step, Candidate]) -> Ite
     flow = base.flow
     if symptom not in flow.home:
         return
-    steps = (s for s in flow.upstream(symptom) if isinstance(s, Step) and s not in done)
-    for step in [s for s in steps if s.op in ("Reshape", "Resize", "Expand")][:_MAX_SUSPECTS]:
+    steps = _steps_before(base, symptom, ("Reshape", "Resize", "Expand"))
+    for step in [step for step in steps if step not in done][:_MAX_SUSPECTS]:
         facts, index = flow.inputs(step), len(step.inputs) - 1
         numbers, shape = facts[index].numbers, facts[0].shape
         if not (numbers and shape and facts[0].elements and flow.is_constant(step, index)):
@@ -82,33 +83,25 @@ def holder(trial: Subject, fault: Fault, sizes: list[int]) -> Step | None:
     op = fault.step.op
     if (op in _LAYERS or "Normalization" in op) and trial.flow.is_constant(fault.step, 1):
         return None
-    for step in trial.flow.upstream(fault.step):
-        if isinstance(step, Step) and step.op in (
-            "Reshape",
-            "Expand",
-            "Resize",
-            "Tile",
-            "Split",
-            "Slice",
-        ):
-            constants = [
-                f
-                for i, f in enumerate(trial.flow.inputs(step))
-                if i and trial.flow.is_constant(step, i)
-            ]
-            if any(size in (fact.numbers or ()) for fact in constants for size in sizes):
-                return step
-    return fault.step
+    steps = _steps_before(trial, fault.step, _SIZED_BY_CONSTANTS)
+    return next((step for step in steps if _states(trial, step, sizes)), fault.step)
+
+
+def _steps_before(subject: Subject, symptom: Step, ops: Collection[str]) -> list[Step]:
+    return [s for s in subject.flow.upstream(symptom) if isinstance(s, Step) and s.op in ops]
+
+
+def _states(subject: Subject, step: Step, sizes: list[int]) -> bool:
+    """Whether one of the step's constant settings has one of the sizes."""
+    settings = enumerate(subject.flow.inputs(step)[1:], 1)
+    constants = (fact for index, fact in settings if subject.flow.is_constant(step, index))
+    return any(size in (fact.numbers or ()) for fact in constants for size in sizes)
 
 
 def cut_lengths(subject: Subject, axes: list[str]) -> list[Finding]:
     """Outputs that are declared to follow an axis, and that a constant holds to one size."""
-    outputs = (
-        (port, at, dim) for port in subject.file.outputs for at, dim in enumerate(port.shape or ())
-    )
-    held = [
-        (port.name, at, dim) for port, at, dim in outputs if isinstance(dim, str) and dim in axes
-    ]
+    dims = ((p.name, at, dim) for p in subject.file.outputs for at, dim in enumerate(p.shape or ()))
+    held = [(name, at, dim) for name, at, dim in dims if dim in axes]
     if not held:
         return []
     large, larger = (subject.at({axis: n * subject.sizes[axis] for axis in axes}) for n in (16, 32))
@@ -123,12 +116,8 @@ def cut_lengths(subject: Subject, axes: list[str]) -> list[Finding]:
         symptom = subject.run.program.producers.get(name)
         if sizes or not size or size == 1 or symptom is None:
             continue
-        for step in large.flow.upstream(symptom):
-            if (
-                isinstance(step, Step)
-                and step in larger.flow.home
-                and _cuts(step, size, large, larger)
-            ):
+        for step in _steps_before(large, symptom, ("Slice", "Resize")):
+            if step in larger.flow.home and _cuts(step, size, large, larger):
                 reason = (
                     f"{label(step.node)} has the size {size} as a constant, "
                     f"so data is cut or resized to it with no error"
@@ -147,9 +136,6 @@ def cut_lengths(subject: Subject, axes: list[str]) -> list[Finding]:
 
 
 def _cuts(step: Step, size: int, one: Subject, other: Subject) -> bool:
-    if step.op not in ("Slice", "Resize") or one.flow.outputs(step) != other.flow.outputs(step):
-        return False
-    data, *settings = one.flow.inputs(step)
-    constants = (f for i, f in enumerate(settings, 1) if one.flow.is_constant(step, i))
-    varies = data.shape != other.flow.inputs(step)[0].shape
-    return varies and any(size in (fact.numbers or ()) for fact in constants)
+    varies = one.flow.inputs(step)[0].shape != other.flow.inputs(step)[0].shape
+    stays = one.flow.outputs(step) == other.flow.outputs(step)
+    return varies and stays and _states(one, step, [size])

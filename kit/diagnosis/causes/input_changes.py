@@ -1,9 +1,11 @@
 """What-ifs for a graph's inputs: another layout, rank, type or size."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import permutations
 from math import log2
+from typing import Any
 
 from kit.core.findings import Repair
 from kit.core.specs import shape_text
@@ -12,7 +14,7 @@ from kit.diagnosis.causes.size_rules import advice, rule_around
 from kit.diagnosis.subject import Subject
 from kit.graph.editing import edits
 from kit.graph.shapes.facts import Fact
-from kit.graph.walk import dims_of, dtype_name
+from kit.graph.walk import dtype_name
 
 _CHANNELS_FIRST = {3: "NCL", 4: "NCHW", 5: "NCDHW"}
 _USUAL_SIZES = (28, 32, 64, 96, 112, 128, 224, 227, 256, 299, 320, 384, 416, 512, 608, 640)
@@ -27,134 +29,135 @@ class InputChange:
     effort: float
     code: str
     reason: str
-    suggestion: str
     repairs: list[Repair]
+    suggestion: str = ""
 
 
-def input_changes(
-    subject: Subject, name: str, pairs: Pairs, passes: Passes
-) -> Iterator[InputChange]:
-    """`passes` says whether the fault is gone with other inputs."""
-    fact = subject.inputs[name]
-    if not fact.shape or not fact.elements:
-        return
-    shape = tuple(size or 0 for size in fact.shape)
-    yield from _layouts(subject, name, shape)
-    yield from _ranks(subject, name, shape)
-    if len(shape) > 1:
+class InputChanges:
+    """Those for one input."""
+
+    def __init__(self, subject: Subject, name: str) -> None:
+        self.subject, self.name, self.fact = subject, name, subject.inputs[name]
+        self.shape = tuple(size or 0 for size in self.fact.shape or ())
+        self.declared = next(port.shape for port in subject.file.inputs if port.name == name)
+        self.dims = list(self.declared or self.shape)
+        steps = subject.flow.consumers.get(name, ())
+        places = ((s.name, i) for s in steps for i, read in enumerate(s.inputs) if read == name)
+        self.readers = list(dict.fromkeys(places))
+
+    def types(self, dtypes: list[int]) -> Iterator[InputChange]:
+        name, fact = self.name, self.fact
+        for dtype in dict.fromkeys(dtypes):
+            if dtype == fact.dtype or fact.container:
+                continue
+            wanted = dtype_name(dtype)
+            casts = [edits.cast_input(node, index, dtype) for node, index in self.readers]
+            repairs = [
+                Repair(
+                    f'declare "{name}" as {wanted}', [edits.declare(name, dtype, self.declared)]
+                ),
+                Repair(f'keep "{name}" as it is, and cast it to {wanted} in the graph', casts),
+            ]
+            reason = f'the input "{name}" is {dtype_name(fact.dtype)}, and the graph takes {wanted}'
+            effort = 1.4 if wanted == "float32" else 2.4
+            facts = {name: fact._replace(dtype=dtype)}
+            yield InputChange(name, facts, effort, "type-mismatch", reason, repairs)
+
+    def shapes(self, pairs: Pairs, passes: Passes) -> Iterator[InputChange]:
+        """`passes` says whether the fault is gone with other inputs."""
+        shape = self.shape
+        if not shape or not self.fact.elements:
+            return
+        yield from self._layouts()
+        yield from self._ranks()
         groups = [[axis] for axis in range(1, len(shape))]
         if len(shape) > 3:
             groups = [list(range(2, len(shape))), *groups]
             groups += [list(range(1, len(shape) - 1))] if shape[-1] <= 4 < shape[1] else []
         for axes in groups:
-            yield from _resized(subject, name, shape, axes, pairs, passes)
+            yield from self._resized(axes, pairs, passes)
 
+    def _redeclared(self, dims: list[Any]) -> Repair:
+        edit = edits.declare(self.name, self.fact.dtype, dims)
+        return Repair(f'declare "{self.name}" as {shape_text(dims)}', [edit])
 
-def type_changes(subject: Subject, name: str, dtypes: list[int]) -> Iterator[InputChange]:
-    fact = subject.inputs[name]
-    for dtype in dict.fromkeys(dtypes):
-        if dtype and dtype != fact.dtype and not fact.container:
-            wanted = dtype_name(dtype)
-            casts = [edits.cast_input(node, i, dtype) for node, i in _readers(subject, name)]
-            declare = edits.declare(name, dtype, _declared_dims(subject, name))
-            repairs = [
-                Repair(f'declare "{name}" as {wanted}', [declare]),
-                Repair(f'keep "{name}" as it is, and cast it to {wanted} in the graph', casts),
-            ]
-            reason = f'the input "{name}" is {dtype_name(fact.dtype)}, and the graph takes {wanted}'
-            effort = 1.4 if wanted == "float32" else 2.4
-            yield InputChange(
-                name,
-                {name: fact._replace(dtype=dtype)},
-                effort,
-                "type-mismatch",
-                reason,
-                "",
-                repairs,
-            )
-
-
-def _declared_dims(subject: Subject, name: str) -> tuple[int | str | None, ...] | None:
-    return next(dims_of(value) for value in subject.file.model.graph.input if value.name == name)
-
-
-def _readers(subject: Subject, name: str) -> list[tuple[str, int]]:
-    steps = subject.flow.consumers.get(name, ())
-    places = ((s.name, i) for s in steps for i, read in enumerate(s.inputs) if read == name)
-    return list(dict.fromkeys(places))
-
-
-def _redeclare(subject: Subject, name: str, dims: list[int | str | None]) -> Repair:
-    edit = edits.declare(name, subject.inputs[name].dtype, dims)
-    return Repair(f'declare "{name}" as {shape_text(dims)}', [edit])
-
-
-def _layouts(subject: Subject, name: str, shape: tuple[int, ...]) -> Iterator[InputChange]:
-    rank, dims = len(shape), _declared_dims(subject, name) or shape
-    if rank not in _CHANNELS_FIRST:
-        return
-    first = _CHANNELS_FIRST[rank]
-    last = f"N{first[2:]}C"
-    for has, wants in ((last, first), (first, last)):
-        perm = [has.index(letter) for letter in wants]
-        moved = tuple(shape[axis] for axis in perm)
-        inserted = [edits.transpose_input(node, i, perm) for node, i in _readers(subject, name)]
-        repairs = [
-            _redeclare(subject, name, [dims[axis] for axis in perm]),
-            Repair(f'keep "{name}" as {has}, and put a Transpose after it', inserted),
-        ]
-        reason = (
-            f'the input "{name}" is {shape_text(shape)}, which is {has}, '
-            f"and the graph takes {wants}: {shape_text(moved)}"
-        )
-        facts = {name: subject.inputs[name]._replace(shape=moved)}
-        effort = 0.6 if shape[has.index("C")] <= 4 else 1.6
-        if not any(isinstance(dim, int) for dim in dims[1:]):  # the file takes either
+    def _layouts(self) -> Iterator[InputChange]:
+        name, shape = self.name, self.shape
+        if not (first := _CHANNELS_FIRST.get(len(shape))):
+            return
+        for has, wants in permutations((f"N{first[2:]}C", first)):
+            perm = [has.index(letter) for letter in wants]
+            moved = tuple(shape[axis] for axis in perm)
+            inserted = [edits.transpose_input(node, index, perm) for node, index in self.readers]
             suggestion, repairs = f"make your data {wants}:  .transpose{tuple(perm)}", []
-        else:
-            suggestion = ""
-        yield InputChange(name, facts, effort, "input-layout", reason, suggestion, repairs)
+            if any(isinstance(dim, int) for dim in self.dims[1:]):  # else the file takes either
+                kept = Repair(f'keep "{name}" as {has}, and put a Transpose after it', inserted)
+                suggestion, repairs = "", [self._redeclared([self.dims[a] for a in perm]), kept]
+            reason = (
+                f'the input "{name}" is {shape_text(shape)}, which is {has}, '
+                f"and the graph takes {wants}: {shape_text(moved)}"
+            )
+            facts = {name: self.fact._replace(shape=moved)}
+            effort = 0.6 if shape[has.index("C")] <= 4 else 1.6
+            yield InputChange(name, facts, effort, "input-layout", reason, repairs, suggestion)
+
+    def _ranks(self) -> Iterator[InputChange]:
+        name, shape, axes = self.name, self.shape, list(range(len(self.shape)))
+        options: list[tuple[Sequence[int | None], str]] = [  # None is a new axis of size 1
+            ([None, *axes], "lacks the batch axis"),
+            ([0, None, *axes[1:]], "lacks the channel axis"),
+        ]
+        if len(shape) == 3:
+            options.append(([None, 2, 0, 1], "is HWC, not NCHW"))
+        ones = (axis for axis in axes if shape[axis] == 1)
+        options += [(axes[:axis] + axes[axis + 1 :], "has one axis too many") for axis in ones]
+        for order, words in options:
+            changed = tuple(1 if axis is None else shape[axis] for axis in order)
+            sizes = f"it is {shape_text(shape)}, and {shape_text(changed)} fits"
+            reason = f'the input "{name}" {words}: {sizes}'
+            facts = {name: self.fact._replace(shape=changed)}
+            repair = self._redeclared([1 if axis is None else self.dims[axis] for axis in order])
+            yield InputChange(name, facts, 1.4, "input-layout", reason, [repair])
+
+    def _facts_at(self, axes: list[int], size: int) -> dict[str, Fact]:
+        free = [dim for axis in axes if isinstance(dim := self.dims[axis], str)]
+        shared = self.subject.inputs_at(dict.fromkeys(free, size))
+        changed = {name: fact for name, fact in shared.items() if fact != self.subject.inputs[name]}
+        resized = tuple(size if axis in axes else old for axis, old in enumerate(self.shape))
+        return changed | {self.name: self.fact._replace(shape=resized)}
+
+    def _resized(self, axes: list[int], pairs: Pairs, passes: Passes) -> Iterator[InputChange]:
+        name, shape, size = self.name, self.shape, self.shape[axes[-1]]
+        works = cache(lambda new: new > 0 and passes(self._facts_at(axes, new)))
+        if (found := next(filter(works, _likely_sizes(shape, axes, pairs)), None)) is None:
+            return
+        rule = rule_around(works, found)
+        choices = rule.nearest(size)
+        if rule.is_fixed:
+            choices = [max(range(rule.least, (rule.most or 0) + 1, rule.step), key=_roundness)]
+        channels = axes == [1] and len(shape) > 3
+        one_length = len(axes) == 1 and not channels
+        what = "channel count" if channels else "size" if axes[1:] else f"axis {axes[0]}"
+        takes = f"for its {what} the graph takes {rule}"
+        reason = f'the input "{name}" is {shape_text(shape)}, and {takes}'
+        for new in filter(works, choices):
+            dims = [
+                new if a in axes and not isinstance(d, str) else d for a, d in enumerate(self.dims)
+            ]
+            repairs = [] if dims == self.dims else [self._redeclared(dims)]
+            effort = 1.75 + 0.3 * abs(log2(new / size)) + 0.3 * one_length
+            effort += 0.9 * (one_length and len(shape) > 3 and shape[-1] == shape[-2])
+            # A usual size was probably meant, and an odd one that replaces it probably wasn't.
+            effort += 0.8 * (_roundness(new) < _roundness(size) > (0, 4))
+            effort -= 0.3 * (_roundness(new) > _roundness(size))
+            suggestion = f"use {new}" if rule.is_fixed else advice(rule, size)
+            facts = self._facts_at(axes, new)
+            yield InputChange(name, facts, effort, "input-size", reason, repairs, suggestion)
 
 
-def _ranks(subject: Subject, name: str, shape: tuple[int, ...]) -> Iterator[InputChange]:
-    dims = list(_declared_dims(subject, name) or shape)
-    options: list[tuple[tuple[int, ...], list[int | str | None], str]] = [
-        ((1, *shape), [1, *dims], "lacks the batch axis"),
-        ((shape[0], 1, *shape[1:]), [dims[0], 1, *dims[1:]], "lacks the channel axis"),
-    ]
-    if len(shape) == 3:
-        options.append(((1, shape[2], *shape[:2]), [1, dims[2], *dims[:2]], "is HWC, not NCHW"))
-    for axis in (axis for axis, size in enumerate(shape) if size == 1):
-        without = (*shape[:axis], *shape[axis + 1 :])
-        options.append((without, [*dims[:axis], *dims[axis + 1 :]], "has one axis too many"))
-    for changed, declared, words in options:
-        reason = (
-            f'the input "{name}" {words}: it is {shape_text(shape)}, and {shape_text(changed)} fits'
-        )
-        facts = {name: subject.inputs[name]._replace(shape=changed)}
-        repairs = [_redeclare(subject, name, declared)]
-        yield InputChange(name, facts, 1.4, "input-layout", reason, "", repairs)
-
-
-def _resized(
-    subject: Subject,
-    name: str,
-    shape: tuple[int, ...],
-    axes: list[int],
-    pairs: Pairs,
-    passes: Passes,
-) -> Iterator[InputChange]:
-    size, fact = shape[axes[-1]], subject.inputs[name]
-    dims = list(_declared_dims(subject, name) or shape)
-    free = {dim for axis in axes if isinstance(dim := dims[axis], str)}
-
-    def facts_at(new: int) -> dict[str, Fact]:
-        shared = subject.inputs_at(dict.fromkeys(free, new))
-        resized = tuple(new if axis in axes else old for axis, old in enumerate(shape))
-        changed = {other: f for other, f in shared.items() if f != subject.inputs[other]}
-        return changed | {name: fact._replace(shape=resized)}
-
-    works = cache(lambda new: new > 0 and passes(facts_at(new)))
+def _likely_sizes(shape: tuple[int, ...], axes: list[int], pairs: Pairs) -> list[int]:
+    """The nearest first."""
+    size = shape[axes[-1]]
     ratios = [ratio for a, b in pairs for ratio in (a / b, b / a)]
     guesses = [round(size * ratio ** (1 / power)) for ratio in ratios for power in {1, len(axes)}]
     guesses += [size + sign * (a - b) for a, b in pairs for sign in (1, -1)]
@@ -163,32 +166,7 @@ def _resized(
         guesses += [*_USUAL_SIZES, *range(size - _NEAR, size + _NEAR + 1)]
     guesses += [shape[axis] for axis in axes]
     plausible = (n for n in dict.fromkeys(guesses) if size / 16 <= n <= size * 16 and n > 0)
-    found = next(filter(works, sorted(plausible, key=lambda n: abs(log2(n / size)))), None)
-    if found is None:
-        return
-    rule = rule_around(works, found)
-    choices = rule.nearest(size)
-    if rule.is_fixed:
-        choices = [max(range(rule.least, (rule.most or 0) + 1, rule.step), key=_roundness)]
-    channels = axes == [1] and len(shape) > 3
-    what = "channel count" if channels else "size" if axes[1:] else f"axis {axes[0]}"
-    reason = f'the input "{name}" is {shape_text(shape)}, and for its {what} the graph takes {rule}'
-    for new in filter(works, choices):
-        declared = [
-            new if axis in axes and not isinstance(d, str) else d for axis, d in enumerate(dims)
-        ]
-        repairs = [] if declared == dims else [_redeclare(subject, name, declared)]
-        # A usual size was probably meant, and an odd one that replaces it probably wasn't.
-        effort = (
-            1.75 + 0.3 * abs(log2(new / size)) + 0.8 * (_roundness(new) < _roundness(size) > (0, 4))
-        )
-        effort += 0.9 * (
-            len(axes) == 1 and len(shape) > 3 and not channels and shape[-1] == shape[-2]
-        )
-        effort += 0.3 * (len(axes) == 1 and not channels)
-        effort -= 0.3 * (_roundness(new) > _roundness(size))
-        suggestion = f"use {new}" if rule.is_fixed else advice(rule, size)
-        yield InputChange(name, facts_at(new), effort, "input-size", reason, suggestion, repairs)
+    return sorted(plausible, key=lambda n: abs(log2(n / size)))
 
 
 def _roundness(size: int) -> tuple[int, int]:

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kit.batching.moves import Hold
+from kit.batching.moves import BatchPlan, Hold
 from kit.batching.plan import (
-    BatchPlan,
     Planner,
     declared_batch,
     free_batch_axes,
@@ -83,7 +82,7 @@ def _finding(
 def _silent_symptom(file: OnnxFile, plan: BatchPlan, first: Hold, run: Run, batch: int) -> str:
     start = f"batch {batch} runs with no error"
     harm = "merged" if first.step.op in ("Reshape", "Flatten") else "dropped"
-    for port, got, right in zip(file.outputs, run.outputs, plan.walk.outputs, strict=True):
+    for port, got, right in zip(file.outputs, run.outputs, plan.outputs, strict=True):
         if right.axis is None:
             continue
         shape = list(right.shape)

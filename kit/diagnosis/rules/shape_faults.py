@@ -5,7 +5,7 @@ from onnx import TensorProto
 from kit.core import foreign_text
 from kit.core.findings import Finding, Repair
 from kit.core.specs import shape_text
-from kit.diagnosis.causes.blame import Inquiry, Verdict
+from kit.diagnosis.causes.blame import Explanation, Inquiry
 from kit.diagnosis.causes.candidates import Candidate, input_role
 from kit.diagnosis.causes.evidence import stale_values
 from kit.diagnosis.causes.input_changes import InputChange
@@ -31,10 +31,12 @@ def shape_findings(subject: Subject) -> tuple[list[Finding], Subject]:
     stale_before = {value.name for value in stale_values(subject.run)}
     while fault := next((f for f in subject.run.faults if f.step.name not in reported), None):
         reported.add(fault.step.name)
-        verdicts = (
-            Inquiry(subject, fault.step, fault).verdicts() if len(findings) < _MAX_TRACED else []
+        found = (
+            Inquiry(subject, fault.step, fault).explanations()
+            if len(findings) < _MAX_TRACED
+            else []
         )
-        finding = explain(subject, fault, verdicts) if verdicts else _untraced(subject, fault)
+        finding = explain(subject, fault, found) if found else _untraced(subject, fault)
         same = next(
             (f for f in findings if (f.cause, f.code) == (finding.cause, finding.code)), None
         )
@@ -42,8 +44,8 @@ def shape_findings(subject: Subject) -> tuple[list[Finding], Subject]:
             findings.append(finding)
         elif same.repairs and finding.repairs:
             same.repairs[0].edits += finding.repairs[0].edits
-        if verdicts:
-            subject = _after(subject, verdicts[0])
+        if found:
+            subject = _after(subject, found[0])
     mended = [finding for finding in findings if finding.repairs]
     if mended and any(value.name not in stale_before for value in stale_values(subject.run)):
         for repair in mended[-1].repairs:
@@ -51,8 +53,8 @@ def shape_findings(subject: Subject) -> tuple[list[Finding], Subject]:
     return findings, subject
 
 
-def _after(subject: Subject, verdict: Verdict) -> Subject:
-    what_if = verdict.what_if
+def _after(subject: Subject, other: Explanation) -> Subject:
+    what_if = other.what_if
     if isinstance(what_if, InputChange):
         after = subject.repaired(what_if.repairs[0]) if what_if.repairs else subject
         shapes = {
@@ -87,8 +89,8 @@ def _code(subject: Subject, fault: Fault) -> str:
     return "reshape-impossible" if step.op == "Reshape" else "shape-misfit"
 
 
-def explain(subject: Subject, fault: Fault, verdicts: list[Verdict]) -> Finding:
-    best, step = verdicts[0], fault.step
+def explain(subject: Subject, fault: Fault, found: list[Explanation]) -> Finding:
+    best, step = found[0], fault.step
     path = subject.flow.path(best.cause, step)
     what_if = best.what_if
     if isinstance(what_if, InputChange):
@@ -104,7 +106,7 @@ def explain(subject: Subject, fault: Fault, verdicts: list[Verdict]) -> Finding:
             if repairs
             else f"export again, and {what_if.repair.description}"
         ]
-    others = runners_up(verdicts)
+    others = runners_up(found)
     lines += [f"also fits: {repair.description}" for repair in others]
     if others and repairs:
         lines.append("these may give other numbers; pass reference= to kit.fix to settle it")
@@ -120,14 +122,14 @@ def explain(subject: Subject, fault: Fault, verdicts: list[Verdict]) -> Finding:
     )
 
 
-def runners_up(verdicts: list[Verdict]) -> list[Repair]:
-    best, *rest = verdicts
+def runners_up(found: list[Explanation]) -> list[Repair]:
+    best, *rest = found
     if isinstance(best.what_if, InputChange) and best.what_if.code != "input-size":
         return []
     repairs = [candidate.repair for candidate in best.alike[:2]]
-    for verdict in rest:
-        what_if = verdict.what_if
-        if verdict.cost > best.cost + _CLOSE:
+    for other in rest:
+        what_if = other.what_if
+        if other.cost > best.cost + _CLOSE:
             break
         if isinstance(what_if, Candidate):
             repairs.append(what_if.repair)

@@ -36,7 +36,7 @@ def stale_findings(subject: Subject, among: Collection[str], sizes_given: bool) 
     if not first.in_type and not subject.run.faults:
         pairs = zip(first.stated.shape or (), first.found.shape or (), strict=False)
         inquiry = Inquiry(subject, step, None, [(a, b) for a, b in pairs if a and b and a != b])
-        verdicts = [v for v in inquiry.verdicts() if not any(inquiry.evidence.against(v.run))]
+        verdicts = [v for v in inquiry.explanations() if not any(inquiry.evidence.against(v.run))]
         best = verdicts[0] if verdicts else None
         if best and isinstance(best.what_if, Candidate) and best.what_if.edits:
             if best.effort < _UNDOES_A_SLIP:

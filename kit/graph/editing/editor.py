@@ -1,11 +1,12 @@
 """Many small changes to a model, at the cost of one walk through it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from onnx import NodeProto, TensorProto
+import numpy as np
+from onnx import FunctionProto, NodeProto, TensorProto, helper, numpy_helper
 
 from kit.core.errors import KitError
 from kit.graph.onnx_file import OnnxFile
@@ -13,11 +14,11 @@ from kit.graph.walk import all_graphs, all_nodes, reads, unused_name
 
 
 class Editor:
-    """New nodes, and the removal of constants, wait for `settle`. Nodes have unique names."""
+    """Nodes have unique names, and go by them. New nodes, and all removals, wait for `settle`."""
 
     def __init__(self, file: OnnxFile) -> None:
         self.file = file
-        self.before: dict[str, list[NodeProto]] = defaultdict(list)  # by the name of a node
+        self.before: dict[str, list[NodeProto]] = defaultdict(list)
         self.after: dict[str, list[NodeProto]] = defaultdict(list)
         self.released: set[str] = set()  # values that have lost a reader
 
@@ -40,26 +41,64 @@ class Editor:
         model = self.file.model
         taken = {n for node in all_nodes(model) for n in (node.name, *node.input, *node.output)}
         for graph in all_graphs(model):
-            taken.update(getattr(value, "name", value) for value in graph.input)
-            taken.update(tensor.name for tensor in getattr(graph, "initializer", ()))
+            taken.update(names_of(graph.input), names_of(getattr(graph, "initializer", ())))
         return taken
 
-    def find(self, name: str) -> tuple[Any, NodeProto]:
-        """A node, and the graph that holds it."""
+    def node(self, name: str) -> NodeProto:
         if name not in self._nodes:  # an earlier change may have added it
             self.settle()
         if name not in self._nodes:
             raise KitError(
                 f"{self.file.path.name} has no node {name!r}. Was the repair made for another file?"
             )
-        return self._nodes[name]
+        return self._nodes[name][1]
 
-    def constant(self, graph: Any, name: str) -> TensorProto:
-        """Raises KeyError if `graph`, which came from `find`, stores no such value."""
-        return self._tensors[id(graph), name]
+    def stored_input(self, node: str, index: int) -> np.ndarray:
+        """Raises KeyError if the node's own graph stores no such value."""
+        name = self.node(node).input[index]
+        return self.file.array(self._tensors[id(self._nodes[node][0]), name])
 
     def new_name(self, wanted: str) -> str:
         return unused_name(wanted, self._taken)
+
+    def add_node(self, before: str, name: str, op: str, *inputs: str, **attributes: Any) -> str:
+        """Returns the name that the new node and its result got."""
+        name = self.new_name(name)
+        self.before[before].append(helper.make_node(op, inputs, [name], name, **attributes))
+        return name
+
+    def add_constant(self, before: str, name: str, array: np.ndarray) -> str:
+        self.node(before)
+        graph, tensor = self._nodes[before][0], numpy_helper.from_array(array)
+        # Functions have no initializers, and in IR 3 each would have to be an input as well.
+        if isinstance(graph, FunctionProto) or self.file.model.ir_version < 4:
+            return self.add_node(before, name, "Constant", value=tensor)
+        tensor.name = self.new_name(name)
+        graph.initializer.append(tensor)
+        return str(tensor.name)
+
+    def set_input(self, node: str, index: int, name: str) -> None:
+        inputs = self.node(node).input
+        inputs.extend([""] * (index + 1 - len(inputs)))
+        self.released.add(inputs[index])
+        inputs[index] = name
+        while inputs and not inputs[-1]:
+            del inputs[-1]
+
+    def set_constant(self, node: str, index: int, array: np.ndarray) -> None:
+        self.set_input(node, index, self.add_constant(node, f"{node}_input{index}", array))
+
+    def set_attribute(self, node: str, name: str, value: Any) -> None:
+        attributes = self.node(node).attribute
+        remove(attributes, lambda attribute: attribute.name == name)
+        if value is not None:
+            attributes.append(helper.make_attribute(name, value))
+
+    def pass_through(self, node: str, index: int, op: str, **attributes: Any) -> None:
+        """Put a new node between a node and one of its inputs."""
+        inputs = self.node(node).input
+        old = inputs[index]
+        inputs[index] = self.add_node(node, f"{old}_{op.lower()}", op, old, **attributes)
 
     def settle(self) -> None:
         for graph in list(all_graphs(self.file.model)):
@@ -68,22 +107,33 @@ class Editor:
                     graph.node.insert(index + 1, node)
                 for node in reversed(self.before.pop(name, [])):
                     graph.node.insert(index, node)
-        for graph in list(all_graphs(self.file.model)) if self.released else ():
-            _drop_unused(graph, self.released)
+        self.released.discard("")
+        for graph in reversed(list(all_graphs(self.file.model))) if self.released else ():
+            self._drop_unused(graph)
         self.released = set()
         for index_of_old_state in ("_nodes", "_tensors"):
             vars(self).pop(index_of_old_state, None)
 
+    def _drop_unused(self, graph: Any) -> None:
+        """Remove the nodes and weights that served only the values that were released."""
+        readers = Counter(name for node in graph.node for name in reads(node))
+        readers.update(names_of(graph.output))
+        for index, node in reversed(list(enumerate(graph.node))):
+            if self.released.intersection(node.output) and not any(map(readers.get, node.output)):
+                self.released.update(filter(None, node.input))
+                readers.subtract(reads(node))
+                del graph.node[index]
+        unused = {name for name in self.released if not readers[name]}
+        if stored := unused.intersection(names_of(getattr(graph, "initializer", ()))):
+            for values in (graph.initializer, graph.input):
+                remove(values, lambda value: value.name in stored)
+        gone = unused - {name for node in graph.node for name in node.output}
+        remove(graph.value_info, lambda value: value.name in gone)
 
-def _drop_unused(graph: Any, names: set[str]) -> None:
-    unused = names - {getattr(value, "name", value) for value in graph.output} - {""}
-    unused -= {name for node in graph.node for name in reads(node)}
-    remove(graph.node, lambda node: node.op_type == "Constant" and bool(unused & {*node.output}))
-    if stored := unused & {tensor.name for tensor in getattr(graph, "initializer", ())}:
-        for values in (graph.initializer, graph.input):
-            remove(values, lambda value: value.name in stored)
-    gone = unused - {name for node in graph.node for name in node.output}
-    remove(graph.value_info, lambda value: value.name in gone)
+
+def names_of(values: Any) -> list[str]:
+    """A function lists plain names where a graph lists values."""
+    return [getattr(value, "name", value) for value in values]
 
 
 def remove(items: Any, unwanted: Callable[[Any], bool]) -> None:
