@@ -1,1 +1,1 @@
-"""Changes to a whole graph: its batch, its input sizes and its opset. No torch."""
+"""`fix`: drafts of a repaired file, and their verification. No torch."""

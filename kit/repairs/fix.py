@@ -1,19 +1,16 @@
 """`fix`: repair a file, check the result, and prove as much of it as can be proved."""
 
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from kit.batching.rebatch import parse_batch
 from kit.core import progress
 from kit.core.files import PathLike, as_path, failed_path, staging
 from kit.core.process import interrupts
 from kit.core.specs import InputSpec
 from kit.diagnosis.examine import examine
-from kit.diagnosis.report import Report
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import check_model_destination, publish_model
 from kit.parity.compare import is_onnx_file
@@ -22,22 +19,13 @@ from kit.parity.trials.samples import Preprocess
 from kit.precision.lowering import Lowering, adopt
 from kit.render.blocks import count
 from kit.render.calls import recorded
-from kit.repairs.draft import Draft, Wishes
-from kit.repairs.libraries import parse_opset
-from kit.repairs.pinning import split_batch
-from kit.repairs.proof import Outcome, Prover
+from kit.repairs.draft import Wishes, drafts
+from kit.repairs.proof import Verification, Verifier
 from kit.repairs.result import Fix
 from kit.runtimes.opening import open_to_run
 
 _MAX_ATTEMPTS = 32
 _STAGED = "fixed.onnx"
-
-
-@dataclass
-class _Attempt:
-    draft: Draft
-    after: Report
-    outcome: Outcome
 
 
 @recorded
@@ -65,44 +53,19 @@ def fix(
     original = open_to_run(file)
     good, bad = _destinations(original, path, reference)
     specs = specs_for(original, inputs)
-    shapes, given_batch = split_batch(original, specs)
-    wishes = Wishes(
-        given_batch if batch is None else parse_batch(batch),
-        shapes,
-        None if opset is None else parse_opset(opset),
-        simplify,
-    )
+    wishes = Wishes.of(original, specs, batch, opset, simplify)
     with progress.shown(), staging(good) as scratch:
         if isinstance(reference, str | Path) and not is_onnx_file(reference):
             from kit.models.loading.load import load_model  # files alone need no torch
 
             reference = load_model(reference)
-        progress.step(f"Checking {original.path.name}")
-        before = examine(original)
         with interrupts.never_lost():
-            chosen, staged = _best(original, wishes, specs, reference, scratch), scratch / _STAGED
+            result, staged = _best(original, wishes, specs, reference, scratch), scratch / _STAGED
             lowered = None
-            if lowering and chosen.outcome.status != "failed":
+            if lowering and result.status != "failed":
                 lowered = lowering.apply(staged, slots_for(OnnxFile.open(staged), None))
-        destination = bad if (lowered or chosen.outcome).status == "failed" else good
-        publish_model(staged, destination)
-    chosen.after.path = destination
-    outcome, draft = chosen.outcome, chosen.draft
-    message = outcome.message
-    if outcome.status == "failed":
-        message = f"{draft.obstacles()} {message}".strip()
-    result = Fix(
-        outcome.status,
-        message,
-        destination,
-        original.path,
-        draft.changes,
-        outcome.proof,
-        draft.alternatives,
-        before,
-        chosen.after,
-        outcome.comparison,
-    )
+        result.path = result.after.path = bad if (lowered or result).status == "failed" else good
+        publish_model(staged, result.path)
     if lowered:
         adopt(result, lowered)
     return result
@@ -110,40 +73,39 @@ def fix(
 
 def _best(
     original: OnnxFile, wishes: Wishes, specs: dict[str, InputSpec], reference: Any, scratch: Path
-) -> _Attempt:
+) -> Fix:
     """The first attempt that doesn't fail, else the first. Its file is the one left staged."""
-    attempts = _attempts(original, wishes, specs, reference, scratch)
-    first = next(attempts)
-    if reference is None or first.outcome.status != "failed":
-        return first
-    for other in islice(attempts, _MAX_ATTEMPTS - 1):
-        if other.outcome.status != "failed":
-            return other
-    first.draft.file.save(scratch / _STAGED)
-    return first
-
-
-def _attempts(
-    original: OnnxFile, wishes: Wishes, specs: dict[str, InputSpec], reference: Any, scratch: Path
-) -> Iterator[_Attempt]:
-    """The best repairs first, then the runners-up, those that differ least before the others."""
-    queue: list[tuple[int, ...]] = [()]
-    for picks in queue:
-        draft = Draft(original, wishes, picks)
-        draft.file.save(staged := scratch / _STAGED)
-        fixed = OnnxFile.open(staged)
+    progress.step(f"Checking {original.path.name}")
+    before, staged, first = examine(original), scratch / _STAGED, None
+    for draft in islice(drafts(original, wishes), 1 if reference is None else _MAX_ATTEMPTS):
+        draft.file.save(staged)
         progress.step("Checking the result")
-        after = examine(fixed)
+        after = examine(fixed := OnnxFile.open(staged))
         if after.errors:
             message = f"Not repaired: the result has {count(len(after.errors), 'error')}."
-            outcome = Outcome("failed", "none", message)
+            found = Verification("failed", "none", message)
         else:
-            outcome = Prover(original, draft, fixed, scratch).prove(specs, reference)
-        yield _Attempt(draft, after, outcome)
-        made = tuple(choice.pick for choice in draft.choices)
-        for turn in range(len(picks), len(made)):
-            runners_up = range(1, len(draft.choices[turn].finding.repairs))
-            queue += [(*made[:turn], pick) for pick in runners_up]
+            found = Verifier(original, draft, fixed, scratch).verify(specs, reference)
+        result = Fix(
+            found.status,
+            found.message,
+            staged,
+            original.path,
+            draft.changes,
+            found.proof,
+            draft.alternatives,
+            before,
+            after,
+            found.comparison,
+        )
+        if result.status != "failed":
+            return result
+        result.message = f"{draft.obstacles()} {result.message}".strip()
+        first = first or (draft, result)
+    assert first
+    if first[0] is not draft:
+        first[0].file.save(staged)
+    return first[1]
 
 
 def _destinations(original: OnnxFile, path: PathLike | None, reference: Any) -> tuple[Path, Path]:
@@ -158,5 +120,4 @@ def _destinations(original: OnnxFile, path: PathLike | None, reference: Any) -> 
     if reference is not None and is_onnx_file(reference):
         read |= open_to_run(reference).files()
     check_model_destination(good, read)
-    bad = failed_path(good, read)
-    return good, bad
+    return good, failed_path(good, read)

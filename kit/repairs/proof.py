@@ -1,4 +1,4 @@
-"""Running a fixed file, and finding how much that proves."""
+"""Running a fixed file, and finding how far that verifies it."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kit.batching.plan import declared_batch, layouts
+from kit.batching.plan import declare_batch, declared_batch, layouts
 from kit.batching.stacking import StackedRunner
 from kit.core import foreign_text
 from kit.core.datafiles import fit_picture
@@ -14,7 +14,6 @@ from kit.core.errors import KitError
 from kit.core.specs import InputSpec
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.stored_shapes import store_shapes
-from kit.graph.walk import declare, dims_of, fed_inputs
 from kit.parity.compare import is_onnx_file, reference_side
 from kit.parity.comparison import Comparison
 from kit.parity.judge import judge
@@ -28,20 +27,20 @@ from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError, Runner
 
 
-class Outcome(NamedTuple):
+class Verification(NamedTuple):
     status: Status
     proof: Proof
     message: str
     comparison: Comparison | None = None
 
 
-class Prover:
+class Verifier:
     """`fixed` is the draft as it was written to disk."""
 
     def __init__(self, original: OnnxFile, draft: Draft, fixed: OnnxFile, scratch: Path) -> None:
         self.original, self.draft, self.fixed, self.scratch = original, draft, fixed, scratch
 
-    def prove(self, specs: Mapping[str, InputSpec], reference: Any) -> Outcome:
+    def verify(self, specs: Mapping[str, InputSpec], reference: Any) -> Verification:
         try:
             runner = OrtRunner(self.fixed, label="the fixed file")
         except RunError as error:
@@ -50,33 +49,33 @@ class Prover:
             samples = _samples(self.fixed, specs)
             slots = slots_for(self.fixed, samples)
         except KitError as error:
-            return Outcome("inconclusive", "none", f"The file was not run. {error}")
+            return Verification("inconclusive", "none", f"The file was not run. {error}")
         if reference is None:
             return self._by_itself(runner, slots)
-        outcome = self._against(reference, runner, samples, slots)
+        found = self._against(reference, runner, samples, slots)
         # A reference may have been run at one batch size only.
-        if outcome.status == "passed" and self.draft.plan and outcome.comparison:
-            batches = {trial.batch for trial in outcome.comparison.trials}
+        if found.status == "passed" and self.draft.plan and found.comparison:
+            batches = {trial.batch for trial in found.comparison.trials}
             if len(batches) == 1 and any(slot.axes for slot in slots):
                 own = self._by_itself(runner, slots)
-                return own if own.status == "failed" else outcome
-        return outcome
+                return own if own.status == "failed" else found
+        return found
 
-    def _unloadable(self, error: RunError) -> Outcome:
+    def _unloadable(self, error: RunError) -> Verification:
         message = f"ONNX Runtime can't load the fixed file: {error}"
         try:
             OrtRunner(self.original)
         except RunError as before:
             if str(before) == str(error) and foreign_text.lacks_operator(str(error)):
-                return Outcome("inconclusive", "none", f"The file was not run. {message}")
-        return Outcome("failed", "none", message)
+                return Verification("inconclusive", "none", f"The file was not run. {message}")
+        return Verification("failed", "none", message)
 
-    def _by_itself(self, runner: OrtRunner, slots: list[Slot]) -> Outcome:
+    def _by_itself(self, runner: OrtRunner, slots: list[Slot]) -> Verification:
         draft = self.draft
         try:
             comparison = _compared(self._runner_of(self.original, "the original"), runner, slots)
             if comparison.ok or not draft.changes_numbers:
-                return _outcome(comparison, "stacked" if draft.plan else "original")
+                return _verification(comparison, "stacked" if draft.plan else "original")
             why = "The repair changes what the original computes"
         except RunError:
             why = "The original doesn't run"
@@ -85,27 +84,24 @@ class Prover:
             repaired = self._runner_of(draft.repaired, "the repaired graph")
             comparison = _compared(repaired, runner, slots)
         except RunError as error:
-            return Outcome("failed", "none", f"The file still doesn't run: {error}")
+            return Verification("failed", "none", f"The file still doesn't run: {error}")
         if comparison.status == "failed" or (draft.plan and not comparison.ok):
-            return _outcome(comparison, "none")
+            return _verification(comparison, "none")
         if any(output.nan_counts[1] == output.candidate.size > 0 for output in comparison.outputs):
-            return Outcome("inconclusive", "none", "The file runs, and an output is all NaN.")
+            return Verification("inconclusive", "none", "The file runs, and an output is all NaN.")
         message = (
             f"The shapes now fit and the file runs, and that is all that is proved. {why}, "
             "so there is nothing to compare the numbers with."
         )
-        return Outcome("passed", "shapes fit", message, comparison if draft.plan else None)
+        return Verification("passed", "shapes fit", message, comparison if draft.plan else None)
 
     def _runner_of(self, file: OnnxFile, label: str) -> Runner:
         """The file, at the batch that it was made for where the fix changed that."""
         plan = self.draft.plan
         if plan or file is not self.original:
             file = file.copy()
-            for value in fed_inputs(file.model.graph) if plan else ():
-                if plan and value.name in plan.axes:
-                    dims = list(dims_of(value) or ())
-                    dims[plan.axes[value.name]] = plan.batch
-                    declare(value, value.type.tensor_type.elem_type, tuple(dims))
+            if plan:
+                declare_batch(file, plan.axes, plan.batch)
             store_shapes(file, refresh=True)
             file.save(path := self.scratch / f"{label}.onnx")
             file = OnnxFile.open(path)
@@ -114,12 +110,12 @@ class Prover:
 
     def _against(
         self, reference: Any, runner: OrtRunner, samples: Any, slots: list[Slot]
-    ) -> Outcome:
+    ) -> Verification:
         try:
             if stacked := self._stacked_reference(reference, runner):
-                return _outcome(_compared(stacked, runner, slots), "reference")
+                return _verification(_compared(stacked, runner, slots), "reference")
             with reference_side(reference, self.fixed, samples) as (theirs, their_slots):
-                return _outcome(_compared(theirs, runner, their_slots), "reference")
+                return _verification(_compared(theirs, runner, their_slots), "reference")
         except RunError as error:
             raise KitError(f"The reference can't be run on the file's input: {error}") from error
 
@@ -132,7 +128,7 @@ class Prover:
         axes = {names[name].name: axis for name, axis in plan.axes.items() if name in names}
         if any(len(names[n].shape or ()) <= a for n, a in plan.axes.items() if n in names):
             return None
-        batch = declared_batch(file, axes) if axes else None
+        batch = declared_batch(file, axes)
         if batch is None or batch == declared_batch(self.fixed, plan.axes):
             return None
         return StackedRunner(OrtRunner(file, label=file.name), batch, plan, runner.input_names)
@@ -142,9 +138,9 @@ def _compared(reference: Runner, candidate: Runner, slots: list[Slot]) -> Compar
     return judge(Plan(reference, slots, batch_name([slot.axes for slot in slots])), candidate)
 
 
-def _outcome(comparison: Comparison, proof: Proof) -> Outcome:
+def _verification(comparison: Comparison, proof: Proof) -> Verification:
     message = comparison.message[:1].upper() + comparison.message[1:]
-    return Outcome(comparison.status, proof if comparison.ok else "none", message, comparison)
+    return Verification(comparison.status, proof if comparison.ok else "none", message, comparison)
 
 
 def _samples(fixed: OnnxFile, specs: Mapping[str, InputSpec]) -> dict[str, np.ndarray] | None:

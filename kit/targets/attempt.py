@@ -15,7 +15,8 @@ from kit.targets.profiles import Profile, shape_ranges
 from kit.targets.refusals import explain
 from kit.targets.result import Conversion
 from kit.targets.sources import Source
-from kit.targets.target import Target
+
+_STOPS = {"time-limit": "ran out of time", "target-crashed": "crashed"}
 
 
 def attempt(
@@ -28,24 +29,17 @@ def attempt(
     with child:
         try:
             built = _build(result, source, child)
-            _prove(result, source, child, built, tolerance)
+            _verify(result, source, child, built, tolerance)
             result.path = built
         except RunError as error:
-            first = explain(target, error, source.places, source.errors)
+            first = explain(target, error, source.nodes, source.errors)
             others = [f for f in source.faults if f.cause != first.cause]
             result.status, result.findings = "failed", [first, *others]
-            result.message = _why(target, first, was_built=bool(result.edition))
+            refusal = "can't run what it built" if result.edition else "refuses the model"
+            what = _STOPS.get(first.code, refusal)
+            result.message = f"{target.title} {what}. Nothing was written."
     result.log = child.log
     return result
-
-
-def _why(target: Target, finding: Finding, was_built: bool) -> str:
-    if finding.code == "time-limit":
-        return f"{target.title} ran out of time. Nothing was written."
-    if finding.code == "target-crashed":
-        return f"{target.title} crashed. Nothing was written."
-    what = "can't run what it built" if was_built else "refuses the model"
-    return f"{target.title} {what}. Nothing was written."
 
 
 def _build(result: Conversion, source: Source, child: Child) -> Path:
@@ -61,7 +55,7 @@ def _build(result: Conversion, source: Source, child: Child) -> Path:
     return built
 
 
-def _prove(
+def _verify(
     result: Conversion, source: Source, child: Child, built: Path, tolerance: Tolerance | None
 ) -> None:
     title = child.target.title
@@ -83,22 +77,19 @@ def _prove(
 
 
 def _compare(result: Conversion, source: Source, child: Child, tolerance: Tolerance | None) -> str:
-    """Returns what was left unproved, if there was no comparison."""
+    """Returns what was left unverified, if there was no comparison."""
     ports = (source.inputs, source.outputs), (result.inputs, result.outputs)
     runner, arrays = ConvertedRunner(child, *ports), [slot.example for slot in source.slots]
     reference: Runner | None = None
-    unproved = "the source has errors"
+    why_not = "the source has errors"
     if not source.faults:
         try:
             (reference := source.reference()).run(arrays)
         except RunError as error:
-            reference, unproved = None, f"the source doesn't run: {error}"
+            reference, why_not = None, f"the source doesn't run: {error}"
+    result.notes += runner.settle(arrays, reference)
     if reference is None:
-        runner.settle(arrays, None)
-        result.notes += runner.notes
-        return f"Built and run, but not compared, since {unproved}"
-    runner.settle(arrays, reference)
-    result.notes += runner.notes
+        return f"Built and run, but not compared, since {why_not}"
     batch = batch_name([slot.axes for slot in source.slots])
     result.comparison = comparison = judge(Plan(reference, source.slots, batch), runner, tolerance)
     if child.stopped:

@@ -44,6 +44,7 @@ class Child:
 
     def __enter__(self) -> "Child":
         python = self.target.require()
+        self.folder.mkdir()
         env = os.environ | {"PYTHONIOENCODING": "utf-8", "TQDM_DISABLE": "1"}
         env["PATH"] = f"{python.parent}{os.pathsep}{env.get('PATH', '')}"
         env["TMPDIR"] = str(self.folder)  # so that a killed tool leaves nothing behind

@@ -61,10 +61,7 @@ def convert(
         raise KitError(f"{chosen.title} takes no profile. Give it sizes with inputs=.")
     chosen.require()
     original = open_to_run(source) if is_onnx_file(source) else None
-    good = _destination(chosen, default_stem(source) if path is None else _named(path, chosen))
-    read = original.files() if original else set()
-    _check_free(good, chosen, read)
-    _check_free(bad := failed_path(good, read), chosen, read)
+    good, bad = _destinations(source, chosen, path, original.files() if original else set())
     with (
         progress.shown(),
         scratch_beside(good) as scratch,
@@ -78,7 +75,7 @@ def convert(
             check_room(scratch, good)
         if result.path:
             final = bad if result.status == "failed" else good
-            result.command = _by_hand(given, chosen, ranges, original, final, scratch)
+            result.command = _by_hand(given, chosen, ranges, original, final)
             result.path = _publish(result.path, final, chosen)
     return result
 
@@ -87,16 +84,14 @@ def _best_attempt(
     source: Source, target: Target, profile: Profile, tolerance: Tolerance | None, time_limit: float
 ) -> tuple[Conversion, Source]:
     """The graph as it is and then, if the converter has trouble with that, in a plainer form."""
-    scratch = source.path.parent
-    (scratch / "first").mkdir()
-    first = attempt(
-        source, child := Child(target, scratch / "first", time_limit), profile, tolerance
-    )
+    child = Child(target, source.path.with_name("first"), time_limit)
+    first = attempt(source, child, profile, tolerance)
     left = time_limit - child.spent
     if first.status != "failed" or left <= 0 or not (other := plainer(source)):
         return first, source
-    (scratch / "second").mkdir()
-    second = attempt(other, Child(target, scratch / "second", left), profile, tolerance)
+    second = attempt(
+        other, Child(target, source.path.with_name("second"), left), profile, tolerance
+    )
     first.log = second.log = f"{first.log}\n=== Second attempt ===\n{second.log}"
     extra = "; ".join(other.changes[len(source.changes) :])
     if second.status == "failed":
@@ -106,16 +101,16 @@ def _best_attempt(
     return second, other
 
 
-def _named(path: PathLike, target: Target) -> Path:
-    found = as_path(path)
-    if os.path.isdir(found) and found.suffix.lower() not in target.suffixes:  # noqa: PTH112
-        raise KitError(f"{found} is a folder. Give the name of the file to write.")
-    return found
-
-
-def _destination(target: Target, path: Path) -> Path:
-    known = path.suffix.lower() in target.suffixes
-    return path if known else path.with_name(path.name + target.suffixes[0])
+def _destinations(source: Any, target: Target, path: Any, read: set[Path]) -> tuple[Path, Path]:
+    """Where a result goes, and where one that is wrong goes."""
+    good = default_stem(source) if path is None else as_path(path)
+    if good.suffix.lower() not in target.suffixes:
+        if path is not None and os.path.isdir(good):  # noqa: PTH112 (never raises)
+            raise KitError(f"{good} is a folder. Give the name of the file to write.")
+        good = good.with_name(good.name + target.suffixes[0])
+    _check_free(good, target, read)
+    _check_free(bad := failed_path(good, read), target, read)
+    return good, bad
 
 
 def _check_free(path: Path, target: Target, read: set[Path]) -> None:
@@ -129,12 +124,7 @@ def _check_free(path: Path, target: Target, read: set[Path]) -> None:
 
 
 def _by_hand(
-    source: Source,
-    target: Target,
-    profile: Profile,
-    original: OnnxFile | None,
-    result: Path,
-    scratch: Path,
+    source: Source, target: Target, profile: Profile, original: OnnxFile | None, result: Path
 ) -> str:
     """The command that builds the same. If it needs a file that the user lacks, that is kept."""
     if not (target.command and source.file):
@@ -145,7 +135,7 @@ def _by_hand(
         given = result.with_name(f"{result.name}.onnx")
         while original and is_among(given, original.files()):
             given = given.with_name(f"{given.name}.onnx")
-        source.file.save(kept := scratch / "kept.onnx")
+        source.file.save(kept := source.path.with_name("kept.onnx"))
         publish_model(kept, given)
     return target.command(given, result, shape_ranges(source.slots, profile))
 

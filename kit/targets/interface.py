@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import islice, product
+from itertools import compress, islice, product
 
 import numpy as np
 
@@ -66,7 +66,6 @@ class ConvertedRunner:
         self.constant_outputs: set[str] = set()
         self.unordered_outputs: set[str] = set()
         self._moved_in, self._moved_out = [False] * len(feeds), [False] * len(reads)
-        self.notes: list[str] = []
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         feeds = [
@@ -79,8 +78,8 @@ class ConvertedRunner:
             for port, place, moved in zip(self.outputs, self._reads, self._moved_out, strict=True)
         ]
 
-    def settle(self, arrays: list[np.ndarray], reference: Runner | None) -> None:
-        """Run once, and find which axes moved. Where shapes can't tell, the numbers do."""
+    def settle(self, arrays: list[np.ndarray], reference: Runner | None) -> list[str]:
+        """Run once, and say which axes moved. Where shapes can't tell, the numbers do."""
         expected = reference.run(arrays) if reference else []
         if reference:
             self.constant_outputs = reference.constant_outputs
@@ -96,14 +95,11 @@ class ConvertedRunner:
             best = [self._closest(wanted, got) for wanted, got in pairs]
             tried.append((sum(error for error, _ in best), moved_in, [moved for _, moved in best]))
         _, moved_in, moved_out = min(tried, key=lambda attempt: attempt[0])
-        self._moved_in = list(moved_in)
-        for port, place, moved in zip(self.inputs, self._feeds, moved_in, strict=True):
-            if moved:
-                self.notes.append(_note("input", port.name, arrays[place].ndim))
-        for index, moved in enumerate(moved_out):
-            self._moved_out[index] = moved
-            if moved:
-                self.notes.append(_note("output", self.output_names[index], expected[index].ndim))
+        self._moved_in, self._moved_out = list(moved_in), moved_out or self._moved_out
+        fed = compress(zip(self.inputs, self._feeds, strict=True), moved_in)
+        given = compress(zip(self.outputs, expected, strict=False), moved_out)
+        notes = [_note("input", port.name, arrays[place].ndim) for port, place in fed]
+        return notes + [_note("output", port.name, array.ndim) for port, array in given]
 
     def _ways(self, ours: tuple[int, ...], theirs: Sequence | None) -> list[bool]:
         """Whether the channels may have moved to the end, and whether they may have stayed."""

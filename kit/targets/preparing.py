@@ -4,43 +4,36 @@ from contextlib import suppress
 
 from kit.core.errors import KitError
 from kit.core.findings import Finding
-from kit.diagnosis.examine import examine
 from kit.diagnosis.report import Report
-from kit.graph.editing import edits
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.stored_shapes import store_shapes
 from kit.graph.walk import name_nodes, opsets_of
 from kit.repairs import libraries
+from kit.repairs.mending import BOOKKEEPING, Mender, kinds_of
 from kit.targets.target import Target
 
 STORED_SHAPES = "every shape is stored"
-_BOOKKEEPING = {"refresh_shapes", "sort_nodes", "rename_duplicates", "set_ir_version", "set_opset"}
 # These say what ONNX Runtime lacks. Whether the target lacks it too is for the target to say.
 ABOUT_ONNX_RUNTIME = {"no-kernel", "unknown-operator", "ir-version", "opset-version"}
 _COMMON_OPSET = 17
-_MAX_ROUNDS = 20
 
 
 def mend(file: OnnxFile) -> tuple[list[str], Report]:
     """Correct the file's bookkeeping. Returns the changes, and the report on what is left."""
-    changes: list[str] = []
-    report = examine(file)
-    for _ in range(_MAX_ROUNDS):
-        safe = next(filter(_is_safe, report.findings), None)
-        if safe is None or safe.repairs[0].description in changes:
-            break
-        if safe.code == "stale-shapes" and faults_in(report):
-            break  # the stated shapes are evidence of what was meant
-        edits.apply(file, safe.repairs[0])
-        changes.append(safe.repairs[0].description)
-        report = examine(file)
+    mender = Mender(file)
+    report = mender.mend(_is_due)
     name_nodes(file.model)  # so that a converter's error can name one
-    return changes, report
+    return [repair.description for _, repair in mender.made], report
+
+
+def _is_due(finding: Finding, report: Report) -> bool:
+    """Beside a fault, the stated shapes are evidence of what was meant."""
+    return _is_safe(finding) and not (finding.code == "stale-shapes" and faults_in(report))
 
 
 def _is_safe(finding: Finding) -> bool:
-    kinds = {edit["kind"] for repair in finding.repairs[:1] for edit in repair.edits}
-    allowed = _BOOKKEEPING | ({"declare"} if finding.code == "stale-shapes" else set())
+    kinds = kinds_of(*finding.repairs[:1])
+    allowed = BOOKKEEPING | ({"declare"} if finding.code == "stale-shapes" else set())
     return bool(kinds) and kinds <= allowed
 
 

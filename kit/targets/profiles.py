@@ -9,6 +9,7 @@ import numpy as np
 
 from kit.core.errors import KitError
 from kit.graph.onnx_file import OnnxFile
+from kit.graph.shapes.footprint import run_on
 from kit.graph.shapes.propagation import ShapeEngine
 from kit.parity.trials.data import Slot
 from kit.parity.trials.file_inputs import batch_name, sizes_given, slots_for, specs_for
@@ -71,6 +72,4 @@ def _read(given: Any, axes: Mapping[str, int]) -> Profile:
 
 
 def _works(engine: ShapeEngine, slots: list[Slot], sizes: Mapping[str, int]) -> bool:
-    facts = engine.inputs_at(dict.fromkeys(engine.axes, 1))
-    facts |= {s.name: facts[s.name]._replace(shape=s.shape_at(sizes)) for s in slots}
-    return not engine.run(facts, stop_at_fault=True).faults
+    return not run_on(engine, {slot.name: slot.shape_at(sizes) for slot in slots}).faults

@@ -8,15 +8,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from onnx import NodeProto
+
 from kit.core import progress
 from kit.core.errors import ExportError, KitError, first_line
 from kit.core.files import as_path
 from kit.core.findings import Finding
 from kit.core.process.quiet import captured
-from kit.core.source import source_in_text, source_of_error
+from kit.core.source import source_of_error
 from kit.core.specs import shape_text
 from kit.diagnosis.examine import examine
 from kit.graph.onnx_file import OnnxFile, Port
+from kit.graph.provenance import STACK_TRACE
+from kit.graph.walk import all_nodes
 from kit.parity.compare import compare_with, is_onnx_file
 from kit.parity.trials.data import Slot
 from kit.repairs.pinning import pin
@@ -25,7 +29,6 @@ from kit.runtimes.runner import RunError, Runner
 from kit.targets import preparing
 from kit.targets.interface import fits
 from kit.targets.profiles import example_slots
-from kit.targets.refusals import Place, places_in
 from kit.targets.target import Target
 
 
@@ -35,7 +38,7 @@ class Source:
     inputs: list[Port]
     outputs: list[Port]
     slots: list[Slot]
-    places: list[Place]
+    nodes: list[NodeProto]  # for a converter's error to point at
     reference: Callable[[], Runner]  # raises RunError
     file: OnnxFile | None = None  # None for a captured PyTorch program
     changes: list[str] = field(default_factory=list)
@@ -105,10 +108,8 @@ def _from_file(source: Any, target: Target, inputs: Any, scratch: Path) -> Sourc
         return OrtRunner(OnnxFile.open(scratch / "reference.onnx") if mended else original)
 
     file.save(copy := scratch / "model.onnx")
-    ports = file.inputs, file.outputs
-    return Source(
-        copy, *ports, slots, places_in(file), reference, file, changes, report.errors, faults
-    )
+    ports, nodes = (file.inputs, file.outputs), list(all_nodes(file.model))
+    return Source(copy, *ports, slots, nodes, reference, file, changes, report.errors, faults)
 
 
 def _example_of(result: Any) -> Any:
@@ -130,7 +131,7 @@ def plainer(source: Source) -> Source | None:
             if proof.status != "failed":
                 changes = source.changes + changes
                 return replace(
-                    source, path=copy, places=places_in(file), file=file, changes=changes
+                    source, path=copy, nodes=list(all_nodes(file.model)), file=file, changes=changes
                 )
     return None
 
@@ -168,21 +169,19 @@ def _captured(model: Any, inputs: Any, scratch: Path) -> Source:
         advice = "export it with kit.export, and convert that file"
         where = source_of_error(error)
         raise ExportError("capture", first_line(error), where, advice, log.getvalue()) from error
-    places = [
-        Place(
-            node.name,
-            getattr(node.target, "__name__", "").partition(".")[0],
-            source=source_in_text(node.meta.get("stack_trace") or ""),
-        )
-        for node in program.graph.nodes
-        if node.op == "call_function"
-    ]
+    nodes = [_as_onnx(node) for node in program.graph.nodes if node.op == "call_function"]
     outputs = zip(runner.output_names, runner.run(arrays), strict=True)
     return Source(
         path,
         [Port(slot.name, slot.example.dtype.name, slot.example.shape) for slot in slots],
         [Port(name, array.dtype.name, array.shape) for name, array in outputs],
         slots,
-        places,
+        nodes,
         lambda: runner,
     )
+
+
+def _as_onnx(call: Any) -> NodeProto:
+    node = NodeProto(name=call.name, op_type=getattr(call.target, "__name__", "").partition(".")[0])
+    node.metadata_props.add(key=STACK_TRACE, value=call.meta.get("stack_trace") or "")
+    return node

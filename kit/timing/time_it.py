@@ -45,10 +45,7 @@ def time_it(
         reference, file = None, reference
     if file is None or hasattr(file, "forward"):
         raise KitError("The model goes first, and the file second: time_it(model, file).")
-    given: Any = _BATCHES if batches is None else batches
-    sizes = list(given) if isinstance(given, Iterable) else [given]
-    if not sizes or not all(_is_count(size, 1) for size in sizes):
-        raise KitError(f"batches are whole numbers from 1 up, not {batches!r}.")
+    sizes = _batch_sizes(_BATCHES if batches is None else batches)
     if not (_is_count(runs, 1) and _is_count(warmup, 0)):
         raise KitError(f"runs is 1 or more and warmup is 0 or more, not {runs!r} and {warmup!r}.")
     opened = open_to_run(file)
@@ -60,10 +57,16 @@ def time_it(
     with progress.shown(), context as (other, slots):
         runtime = OrtRunner(opened)
         if isinstance(other, OrtRunner):
-            same = other.label == opened.name
-            runtime.label = "the second file" if same else opened.name
+            runtime.label = "the second file" if other.label == opened.name else opened.name
         sides: list[Runner] = [other, runtime] if other else [runtime]
-        return _timed(sides, slots, sorted(set(map(int, sizes))), warmup, runs)
+        return _timed(sides, slots, sizes, warmup, runs)
+
+
+def _batch_sizes(batches: Any) -> list[int]:
+    sizes = list(batches) if isinstance(batches, Iterable) else [batches]
+    if not sizes or not all(_is_count(size, 1) for size in sizes):
+        raise KitError(f"batches are whole numbers from 1 up, not {batches!r}.")
+    return sorted(set(map(int, sizes)))
 
 
 def _is_count(value: Any, lowest: int) -> bool:

@@ -56,10 +56,8 @@ def with_constant(step: Step, effort: float, index: int, like: Fact, numbers: An
     )
 
 
-def with_input(
-    step: Step, effort: float, index: int, new: Any, words: str, edit: Edit
-) -> Candidate:
-    return Candidate(Change(step, inputs={index: new}), effort, words, [edit])
+def with_input(step: Step, effort: float, index: int, new: Any, text: str, edit: Edit) -> Candidate:
+    return Candidate(Change(step, inputs={index: new}), effort, text, [edit])
 
 
 def _permuted(fact: Fact, perm: Sequence[int]) -> Fact:

@@ -140,10 +140,9 @@ class InputChanges:
         what = "channel count" if channels else "size" if axes[1:] else f"axis {axes[0]}"
         takes = f"for its {what} the graph takes {rule}"
         reason = f'the input "{name}" is {shape_text(shape)}, and {takes}'
+        stated = [axis for axis in axes if not isinstance(self.dims[axis], str)]
         for new in filter(works, choices):
-            dims = [
-                new if a in axes and not isinstance(d, str) else d for a, d in enumerate(self.dims)
-            ]
+            dims = [new if axis in stated else dim for axis, dim in enumerate(self.dims)]
             repairs = [] if dims == self.dims else [self._redeclared(dims)]
             effort = 1.75 + 0.3 * abs(log2(new / size)) + 0.3 * one_length
             effort += 0.9 * (one_length and len(shape) > 3 and shape[-1] == shape[-2])

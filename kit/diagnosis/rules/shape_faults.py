@@ -26,35 +26,27 @@ _JOINS = ("Concat", "Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min", "Wh
 
 def shape_findings(subject: Subject) -> tuple[list[Finding], Subject]:
     """Also gives the subject as it is after the best repair of each fault."""
-    findings: list[Finding] = []
+    findings: dict[tuple[str, str], Finding] = {}  # by cause and code
     reported: set[str] = set()
     stale_before = {value.name for value in stale_values(subject.run)}
     while fault := next((f for f in subject.run.faults if f.step.name not in reported), None):
         reported.add(fault.step.name)
-        found = (
-            Inquiry(subject, fault.step, fault).explanations()
-            if len(findings) < _MAX_TRACED
-            else []
-        )
+        traced = len(findings) < _MAX_TRACED
+        found = Inquiry(subject, fault.step, fault).explanations() if traced else []
         finding = explain(subject, fault, found) if found else _untraced(subject, fault)
-        same = next(
-            (f for f in findings if (f.cause, f.code) == (finding.cause, finding.code)), None
-        )
-        if not same:
-            findings.append(finding)
-        elif same.repairs and finding.repairs:
+        same = findings.setdefault((finding.cause, finding.code), finding)
+        if same is not finding and same.repairs and finding.repairs:
             same.repairs[0].edits += finding.repairs[0].edits
         if found:
-            subject = _after(subject, found[0])
-    mended = [finding for finding in findings if finding.repairs]
+            subject = _after(subject, found[0].what_if)
+    mended = [finding for finding in findings.values() if finding.repairs]
     if mended and any(value.name not in stale_before for value in stale_values(subject.run)):
         for repair in mended[-1].repairs:
             repair.edits.append(refresh_shapes())
-    return findings, subject
+    return list(findings.values()), subject
 
 
-def _after(subject: Subject, other: Explanation) -> Subject:
-    what_if = other.what_if
+def _after(subject: Subject, what_if: Candidate | InputChange) -> Subject:
     if isinstance(what_if, InputChange):
         after = subject.repaired(what_if.repairs[0]) if what_if.repairs else subject
         shapes = {
@@ -95,17 +87,14 @@ def explain(subject: Subject, fault: Fault, found: list[Explanation]) -> Finding
     what_if = best.what_if
     if isinstance(what_if, InputChange):
         code, reason, repairs = what_if.code, what_if.reason, list(what_if.repairs)
-        lines = [what_if.suggestion] if what_if.suggestion else []
-        lines += [offer(subject.file, repair) for repair in repairs[:1]]
-        lines += [f"or {repair.description}" for repair in repairs[1:]]
+        advice = what_if.suggestion
     else:
         code, reason = _code(subject, fault), describe(subject, what_if, fault.kind, len(path) - 1)
         repairs = [what_if.repair] if what_if.edits else []
-        lines = [
-            offer(subject.file, repairs[0])
-            if repairs
-            else f"export again, and {what_if.repair.description}"
-        ]
+        advice = "" if repairs else f"export again, and {what_if.repair.description}"
+    lines = [advice] if advice else []
+    lines += [offer(subject.file, repair) for repair in repairs[:1]]
+    lines += [f"or {repair.description}" for repair in repairs[1:]]
     others = runners_up(found)
     lines += [f"also fits: {repair.description}" for repair in others]
     if others and repairs:

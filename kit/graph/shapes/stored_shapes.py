@@ -35,7 +35,7 @@ def store_shapes(
     A size that depends on the data is left empty.
     """
     model = file.model
-    if not refresh and not _without_shape(model) and not _made_up_names(model):
+    if not refresh and not without_shape(model) and not _made_up_names(model):
         return []
     if refresh:
         _forget(model)
@@ -44,9 +44,9 @@ def store_shapes(
     runs = [sample.run for sample in samples]
     writer = _Writer(samples, _made_up_names(model), shapes_to_withhold(engine, runs), refresh)
     writer.write(engine.program, runs)
-    if writer.left_gaps or _without_shape(model):
+    if writer.left_gaps or without_shape(model):
         _fill_from_onnx(model)
-    return _without_shape(model)
+    return without_shape(model)
 
 
 def _values(graph: GraphProto) -> dict[str, ValueInfoProto]:
@@ -60,7 +60,7 @@ def _has_shape(value: ValueInfoProto | None) -> bool:
     return value.type.tensor_type.HasField("shape") if kind == "tensor_type" else bool(kind)
 
 
-def _without_shape(model: ModelProto) -> list[str]:
+def without_shape(model: ModelProto) -> list[str]:
     missing = []
     for graph in graphs_in(model.graph):
         values = _values(graph)
