@@ -101,7 +101,7 @@ def _fix(options: argparse.Namespace) -> Result:
 
 
 def _reference(source: str, options: argparse.Namespace) -> Any:
-    from kit.parity.compare import is_onnx_file
+    from kit.parity.sides import is_onnx_file
 
     return source if is_onnx_file(source) else model_from(source, options)
 

@@ -45,7 +45,7 @@ def add_to(verbs: Any) -> None:
 
 
 def _convert(options: argparse.Namespace) -> Result:
-    from kit.parity.compare import is_onnx_file
+    from kit.parity.sides import is_onnx_file
     from kit.targets import target_named
     from kit.targets.convert import TIME_LIMIT
     from kit.targets.sources import default_stem

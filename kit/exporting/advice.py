@@ -8,12 +8,12 @@ import numpy as np
 from kit.core import foreign_text
 from kit.core.errors import ExportError
 from kit.core.process.quiet import captured
+from kit.core.signature import Signature
 from kit.core.source import SourceLine
 from kit.exporting.attempts import Attempts, NoFile, WrongFile
 from kit.exporting.branches import BRANCH
 from kit.exporting.result import Export
 from kit.models.calling.escapes import WatchedRunner
-from kit.parity.trials.data import Slot
 from kit.runtimes.runner import RunError
 
 BATCH_OF_ONE = "where a shape starts with 1, write x.shape[0]; or export with dynamic=None"
@@ -43,23 +43,23 @@ def explain(best: NoFile | WrongFile, attempts: Attempts) -> None:
         source, advice = None, _RARE_TYPE.format(dtype=min(rare))
     else:
         with captured(attempts.log):
-            source, advice = _advise(verifier.watched, verifier.plan.slots, reasons, axis)
+            source, advice = _advise(verifier.watched, verifier.plan.signature, reasons, axis)
     end = best.error if isinstance(best, NoFile) else best.result
     end.source = source or next((other.source for other in ends if other.source), None)
     end.advice = advice or end.advice
 
 
 def _advise(
-    runner: WatchedRunner, slots: Sequence[Slot], reasons: Sequence[str], failing_axis: str | None
+    runner: WatchedRunner, signature: Signature, reasons: Sequence[str], failing_axis: str | None
 ) -> tuple[SourceLine | None, str]:
     """`reasons` are the attempts' errors; `failing_axis` is one at whose other sizes it failed."""
-    example = [slot.example for slot in slots]
+    example = signature.examples
     runner.run(example)
     for reason in filter(foreign_text.is_unsupported, reasons):
         for operation in foreign_text.operators_in(reason):
             if operation in runner.operations:
                 return runner.operations[operation], _UNSUPPORTED.format(operation=operation)
-    if failing_axis and (line := _loop_over(runner, slots, failing_axis)):
+    if failing_axis and (line := _loop_over(runner, signature, failing_axis)):
         return line, _LOOP.format(axis=failing_axis)
     if runner.readings:
         varied = [line for line, seen in runner.readings.items() if len(seen) > 1]
@@ -74,12 +74,15 @@ def _advise(
     return None, ""
 
 
-def _loop_over(runner: WatchedRunner, slots: Sequence[Slot], axis: str) -> SourceLine | None:
+def _loop_over(runner: WatchedRunner, signature: Signature, axis: str) -> SourceLine | None:
     """The first line that runs more often when the axis is longer."""
     before = dict(runner.calls)
     doubled = [
-        np.tile(slot.example, [1 + (slot.axes.get(a) == axis) for a in range(slot.example.ndim)])
-        for slot in slots
+        np.tile(
+            tensor.example,
+            [1 + (tensor.dynamic.get(a) == axis) for a in range(tensor.example.ndim)],
+        )
+        for tensor in signature
     ]
     with suppress(RunError):
         runner.run(doubled)

@@ -1,14 +1,15 @@
 """Branches on values. A trace records one side, and ordinary data may never reach the other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
+from kit.core.signature import Signature
 from kit.core.source import SourceLine
 from kit.models.calling.escapes import WatchedRunner
 from kit.parity.difference import measure
 from kit.parity.tolerance import tolerance_for
-from kit.parity.trials.data import SIMILAR, Slot, draw
+from kit.parity.trials.data import SIMILAR, draw
 from kit.runtimes.runner import RunError
 
 BRANCH = (
@@ -20,9 +21,9 @@ BRANCH = (
 class Branches:
     """The lines that read a tensor's value and that the tracer warned about."""
 
-    def __init__(self, runner: WatchedRunner, slots: Sequence[Slot], tracer_log: str) -> None:
-        self.runner, self.slots, self.log = runner, slots, tracer_log
-        self.example = [slot.example for slot in slots]
+    def __init__(self, runner: WatchedRunner, signature: Signature, tracer_log: str) -> None:
+        self.runner, self.signature, self.log = runner, signature, tracer_log
+        self.example = signature.examples
         runner.readings = {}
         self.expected = runner.run(self.example)
 
@@ -49,9 +50,9 @@ class Branches:
 
     def _extremes(self) -> Iterator[tuple[str, list[np.ndarray]]]:
         rng = np.random.default_rng(2)
-        base = [draw(slot, slot.example.shape, SIMILAR, rng) for slot in self.slots]
+        base = [draw(tensor, tensor.shape, SIMILAR, rng) for tensor in self.signature]
         for factor in (-1, 0, 30, -30, 1e-3, 1e4, -1e4):
-            pairs = zip(self.slots, base, strict=True)
+            pairs = zip(self.signature, base, strict=True)
             with np.errstate(over="ignore"):
                 arrays = [
                     np.array(a * factor, a.dtype) if s.is_float or not factor else a

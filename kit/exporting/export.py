@@ -12,6 +12,7 @@ from kit.core.errors import ExportError, KitError
 from kit.core.files import PathLike, as_path, failed_path, staging, unquote
 from kit.core.process import interrupts
 from kit.core.process.memory import TooLarge
+from kit.core.signature import Signature
 from kit.exporting.advice import BATCH_OF_ONE
 from kit.exporting.attempts import Attempts
 from kit.exporting.exporters import EXPORTERS
@@ -24,11 +25,10 @@ from kit.graph.walk import unused_name
 from kit.models.calling.borrowing import borrowed, unwrap
 from kit.models.calling.torch_runner import TorchRunner
 from kit.models.loading.load import load_model
-from kit.models.probing.dynamic import dynamic_axes
-from kit.models.probing.example import example_for
+from kit.models.probing.dynamic import with_dynamic_axes
+from kit.models.probing.example import runner_for
 from kit.models.untrained import is_untrained
 from kit.parity.tolerance import Tolerance
-from kit.parity.trials.data import Slot
 from kit.parity.trials.plan import Plan
 from kit.parity.trials.samples import Preprocess
 from kit.precision.lowering import Lowering, adopt
@@ -83,7 +83,7 @@ def export(
 
 
 def _lower(result: Export, lowering: Lowering, plan: Plan) -> None:
-    adopt(result, lowering.apply(result.path, plan.slots))
+    adopt(result, lowering.apply(result.path, plan.signature))
     lowered = OnnxFile.open(result.path)
     result.size, result.nodes = result.path.stat().st_size, len(lowered.model.graph.node)
     if result.status == "failed":
@@ -100,35 +100,34 @@ def _prepare(
     model: Any, inputs: Any, dynamic: Any, opset: int | None, scratch: Path
 ) -> tuple[Job, Plan]:
     progress.step("Running the model")
-    example = example_for(model, inputs)
-    runner = example.runner
+    runner = runner_for(model, inputs)
     if not runner.output_paths:
         raise ExportError("input", "the model returns no tensor, so there is nothing to export")
-    axes, batch = dynamic_axes(example, dynamic)
-    slots = example.slots(axes)
+    signature = with_dynamic_axes(runner, dynamic)
+    axes = [tensor.dynamic for tensor in signature]
     taken: set[str] = set()
-    input_names = [unused_name(slot.name, taken) for slot in slots]
+    input_names = [unused_name(tensor.name, taken) for tensor in signature]
     output_names = [
         unused_name(f"{n}_out" if n in taken else n, taken) for n in runner.output_names
     ]
-    tensors = tuple(runner.tensors(_enlarged(runner, slots, batch)))
+    tensors = tuple(runner.tensors(_enlarged(runner, signature)))
     job = Job(runner, tensors, axes, input_names, output_names, opset, scratch)
     if any(
         tensor.shape != given.shape
         for tensor, given in zip(tensors, runner.inputs.values, strict=True)
     ):
         job.enlarged = "on a larger example"
-    return job, Plan(runner, slots, batch)
+    return job, Plan(runner, signature)
 
 
-def _enlarged(runner: TorchRunner, slots: list[Slot], batch: str | None) -> list[np.ndarray]:
+def _enlarged(runner: TorchRunner, signature: Signature) -> list[np.ndarray]:
     """The example with its dynamic axes at 2 or more, since exporters take a 1 for a constant."""
-    arrays = [slot.example for slot in slots]
-    ones = {name for s in slots for axis, name in s.axes.items() if s.example.shape[axis] == 1}
+    arrays = signature.examples
+    ones = {name for name, size in signature.sizes.items() if size == 1}
     for name in sorted(ones):
         larger = []
-        for slot, array in zip(slots, arrays, strict=True):
-            repeats = [2 if slot.axes.get(axis) == name else 1 for axis in range(array.ndim)]
+        for tensor, array in zip(signature, arrays, strict=True):
+            repeats = [2 if tensor.dynamic.get(axis) == name else 1 for axis in range(array.ndim)]
             larger.append(np.tile(array, repeats))
         try:
             runner.run(larger)
@@ -137,7 +136,7 @@ def _enlarged(runner: TorchRunner, slots: list[Slot], batch: str | None) -> list
             advice = f"use a smaller one, or keep {name} fixed: a dynamic axis is exported at 2"
             raise TooLarge(error.what, error.shortage, advice) from error
         except RunError as error:
-            if name == batch:
+            if name == signature.batch:
                 raise ExportError(
                     "input",
                     f"the model itself runs only at batch 1. At batch 2: {error}",

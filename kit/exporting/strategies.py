@@ -32,7 +32,7 @@ def with_dynamic_len(attempts: Attempts) -> Iterator[Attempt]:
     last = attempts.made[-1]
     if isinstance(last, WrongFile) and not last.job.length_readers:
         watched = attempts.verifier.watched
-        watched.run([slot.example for slot in attempts.verifier.plan.slots])
+        watched.run(attempts.verifier.plan.signature.examples)
         if readers := list(watched.length_readers.values()):
             job = replace(last.job, length_readers=readers)
             label = f"{last.label}, with len() kept dynamic"

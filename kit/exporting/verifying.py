@@ -63,7 +63,7 @@ class Verifier:
         if not (traced and foreign_text.tracer_froze_a_value(self.log.getvalue())):
             return judge(plan, runtime, self.tolerance)
         # The tracer froze something that Python read from a tensor: a value, or a size.
-        branches = Branches(self.watched, plan.slots, self.log.getvalue())
+        branches = Branches(self.watched, plan.signature, self.log.getvalue())
         plan.reference, plan.also_on = self.watched, branches.data_for_other_sides()
         plan.also_at = [*plan.also_at, *self._far_sizes()]
         result = judge(plan, runtime, self.tolerance)
@@ -76,7 +76,7 @@ class Verifier:
         return result
 
     def _far_sizes(self) -> Iterator[dict[str, int]]:
-        numbers = sum(math.prod(slot.example.shape) for slot in self.plan.slots)
+        numbers = sum(math.prod(tensor.shape) for tensor in self.plan.signature)
         for name, size in self.plan.sizes.items():
             far = max(4 * size, 64) + 1
             if numbers // size * far < _CHEAP_INPUT:

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from kit.core.errors import KitError
-from kit.models.probing.example import example_for
-from kit.parity.trials.data import PHOTO, Slot, draw
+from kit.models.probing.example import runner_for
+from kit.parity.trials.data import PHOTO, draw_all
 
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm
 _FINGERPRINTS: WeakKeyDictionary[nn.Module, list[float]] = WeakKeyDictionary()
@@ -48,16 +48,9 @@ def wake(model: nn.Module) -> None:
 
 
 def _calibrate_if_faded(model: nn.Module) -> None:
-    example = example_for(model, None)
-    runner, rng = example.runner, np.random.default_rng(0)
-    slots = example.slots(
-        [{0: "batch"} if len(t.shape) > 3 else {} for t in example.inputs.tensors]
-    )
-
-    def data(slot: Slot, batch: int) -> np.ndarray:
-        return draw(slot, slot.shape_at({"batch": batch}), PHOTO, rng)
-
-    first, second = (runner.run([data(slot, 1) for slot in slots])[0] for _ in range(2))
+    runner, rng = runner_for(model, None), np.random.default_rng(0)
+    signature = runner.signature.freed({0: "n"} if len(s) > 3 else {} for s in runner.inputs.shapes)
+    first, second = (runner.run(draw_all(signature, {"n": 1}, PHOTO, rng))[0] for _ in range(2))
     if first.shape != second.shape or (
         first.size and np.std(first - second) > 0.003 * np.std(first) > 1e-7
     ):
@@ -66,7 +59,7 @@ def _calibrate_if_faded(model: nn.Module) -> None:
     try:
         for layer in layers:
             layer.momentum, layer.training = 1.0, True
-        runner.run([data(slot, 4) for slot in slots])
+        runner.run(draw_all(signature, {"n": 4}, PHOTO, rng))
     finally:
         for layer, momentum in layers.items():
             layer.momentum, layer.training = momentum, False

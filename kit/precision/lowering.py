@@ -3,7 +3,7 @@
 import io
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,10 +14,9 @@ from onnx import TensorProto
 from kit.core import progress
 from kit.core.errors import KitError, first_line
 from kit.core.process.quiet import captured
+from kit.core.signature import Signature
 from kit.graph.onnx_file import SINGLE_FILE_LIMIT, OnnxFile
 from kit.graph.walk import all_tensors, name_nodes
-from kit.parity.trials.data import Slot
-from kit.parity.trials.file_inputs import batch_name
 from kit.parity.trials.plan import Plan
 from kit.parity.trials.samples import Batch, Preprocess, Samples
 from kit.precision.acceptance import LIMITS, output_errors
@@ -57,7 +56,7 @@ class Lowering:
             raise KitError("preprocess is applied to calibration data, and none was given.")
         return None if name == "fp32" else cls(name, calibration, preprocess, names)
 
-    def apply(self, source: Path, slots: Sequence[Slot]) -> Precision:
+    def apply(self, source: Path, signature: Signature) -> Precision:
         """Replace `source`, a staged file, with its form at the lower precision."""
         file = OnnxFile.open(source)
         name_nodes(file.model)
@@ -65,7 +64,7 @@ class Lowering:
         method = self._method(file, kept)
         exact = OrtRunner(file)
         notes: list[str] = []
-        batches = self._batches(exact, slots, notes)
+        batches = self._batches(exact, signature, notes)
         fitted = judged = batches
         if method == "static int8" and len(batches) >= 8:
             fitted, judged = [b for i, b in enumerate(batches) if i % 4 != 3], batches[3::4]
@@ -113,13 +112,13 @@ class Lowering:
             )
         return "static int8" if has_convolution(nodes) else "dynamic int8"
 
-    def _batches(self, exact: OrtRunner, slots: Sequence[Slot], notes: list[str]) -> list[Batch]:
+    def _batches(self, exact: OrtRunner, signature: Signature, notes: list[str]) -> list[Batch]:
         if self.calibration is None:
             notes.append("It was judged on made-up data. Pass calibration= to use real samples.")
-            plan = Plan(exact, slots, batch_name([slot.axes for slot in slots]))
+            plan = Plan(exact, signature)
             rows = ((trial, trial.sizes.get(plan.batch_axis or "", 1)) for trial in plan)
             return [Batch([trial.label] * size, trial.arrays, size) for trial, size in rows]
-        samples = Samples(self.calibration, slots, self.preprocess)
+        samples = Samples(self.calibration, signature, self.preprocess)
         batches, taken, size = [], 0, 0
         for batch in samples:
             if taken >= _MOST_SAMPLES or size >= _MOST_BYTES:

@@ -13,8 +13,8 @@ from kit.core.specs import InputSpec
 from kit.diagnosis.examine import examine
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import check_model_destination, publish_model
-from kit.parity.compare import is_onnx_file
-from kit.parity.trials.file_inputs import slots_for, specs_for
+from kit.parity.sides import is_onnx_file
+from kit.parity.trials.file_inputs import signature_of, specs_for
 from kit.parity.trials.samples import Preprocess
 from kit.precision.lowering import Lowering, adopt
 from kit.render.blocks import count
@@ -63,7 +63,7 @@ def fix(
             result, staged = _best(original, wishes, specs, reference, scratch), scratch / _STAGED
             lowered = None
             if lowering and result.status != "failed":
-                lowered = lowering.apply(staged, slots_for(OnnxFile.open(staged), None))
+                lowered = lowering.apply(staged, signature_of(OnnxFile.open(staged)))
         result.path = result.after.path = bad if (lowered or result).status == "failed" else good
         publish_model(staged, result.path)
     if lowered:

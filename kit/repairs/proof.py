@@ -11,14 +11,14 @@ from kit.batching.stacking import StackedRunner
 from kit.core import foreign_text
 from kit.core.datafiles import fit_picture
 from kit.core.errors import KitError
+from kit.core.signature import Signature
 from kit.core.specs import InputSpec
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.stored_shapes import store_shapes
-from kit.parity.compare import is_onnx_file, reference_side
 from kit.parity.comparison import Comparison
 from kit.parity.judge import judge
-from kit.parity.trials.data import Slot
-from kit.parity.trials.file_inputs import batch_name, slots_for
+from kit.parity.sides import is_onnx_file, reference_side
+from kit.parity.trials.file_inputs import signature_of
 from kit.parity.trials.plan import Plan
 from kit.render.result import Status
 from kit.repairs.draft import Draft
@@ -47,17 +47,17 @@ class Verifier:
             return self._unloadable(error)
         try:
             samples = _samples(self.fixed, specs)
-            slots = slots_for(self.fixed, samples)
+            signature = signature_of(self.fixed, samples)
         except KitError as error:
             return Verification("inconclusive", "none", f"The file was not run. {error}")
         if reference is None:
-            return self._by_itself(runner, slots)
-        found = self._against(reference, runner, samples, slots)
+            return self._by_itself(runner, signature)
+        found = self._against(reference, runner, samples, signature)
         # A reference may have been run at one batch size only.
         if found.status == "passed" and self.draft.plan and found.comparison:
             batches = {trial.batch for trial in found.comparison.trials}
-            if len(batches) == 1 and any(slot.axes for slot in slots):
-                own = self._by_itself(runner, slots)
+            if len(batches) == 1 and signature.sizes:
+                own = self._by_itself(runner, signature)
                 return own if own.status == "failed" else found
         return found
 
@@ -70,10 +70,12 @@ class Verifier:
                 return Verification("inconclusive", "none", f"The file was not run. {message}")
         return Verification("failed", "none", message)
 
-    def _by_itself(self, runner: OrtRunner, slots: list[Slot]) -> Verification:
+    def _by_itself(self, runner: OrtRunner, signature: Signature) -> Verification:
         draft = self.draft
         try:
-            comparison = _compared(self._runner_of(self.original, "the original"), runner, slots)
+            comparison = _compared(
+                self._runner_of(self.original, "the original"), runner, signature
+            )
             if comparison.ok or not draft.changes_numbers:
                 return _verification(comparison, "stacked" if draft.plan else "original")
             why = "The repair changes what the original computes"
@@ -82,7 +84,7 @@ class Verifier:
         # What was done after the repairs can still be held against the repaired graph.
         try:
             repaired = self._runner_of(draft.repaired, "the repaired graph")
-            comparison = _compared(repaired, runner, slots)
+            comparison = _compared(repaired, runner, signature)
         except RunError as error:
             return Verification("failed", "none", f"The file still doesn't run: {error}")
         if comparison.status == "failed" or (draft.plan and not comparison.ok):
@@ -109,13 +111,13 @@ class Verifier:
         return StackedRunner(runner, plan.batch, plan, runner.input_names) if plan else runner
 
     def _against(
-        self, reference: Any, runner: OrtRunner, samples: Any, slots: list[Slot]
+        self, reference: Any, runner: OrtRunner, samples: Any, signature: Signature
     ) -> Verification:
         try:
             if stacked := self._stacked_reference(reference, runner):
-                return _verification(_compared(stacked, runner, slots), "reference")
-            with reference_side(reference, self.fixed, samples) as (theirs, their_slots):
-                return _verification(_compared(theirs, runner, their_slots), "reference")
+                return _verification(_compared(stacked, runner, signature), "reference")
+            with reference_side(reference, self.fixed, samples) as (theirs, their_signature):
+                return _verification(_compared(theirs, runner, their_signature), "reference")
         except RunError as error:
             raise KitError(f"The reference can't be run on the file's input: {error}") from error
 
@@ -134,8 +136,8 @@ class Verifier:
         return StackedRunner(OrtRunner(file, label=file.name), batch, plan, runner.input_names)
 
 
-def _compared(reference: Runner, candidate: Runner, slots: list[Slot]) -> Comparison:
-    return judge(Plan(reference, slots, batch_name([slot.axes for slot in slots])), candidate)
+def _compared(reference: Runner, candidate: Runner, signature: Signature) -> Comparison:
+    return judge(Plan(reference, signature), candidate)
 
 
 def _verification(comparison: Comparison, proof: Proof) -> Verification:
@@ -152,7 +154,7 @@ def _samples(fixed: OnnxFile, specs: Mapping[str, InputSpec]) -> dict[str, np.nd
             continue
         data = spec.data
         if spec.picture:
-            usual = next(slot for slot in slots_for(fixed, None) if slot.name == port.name)
+            usual = next(tensor for tensor in signature_of(fixed) if tensor.name == port.name)
             data = fit_picture(data, usual.example.shape, port.dtype)
         elif port.name in axes and data.ndim == len(port.shape or ()):
             size = (port.shape or ())[axes[port.name]]

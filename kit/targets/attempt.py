@@ -6,7 +6,6 @@ from kit.core.findings import Finding
 from kit.graph.onnx_file import Port
 from kit.parity.judge import judge
 from kit.parity.tolerance import Tolerance
-from kit.parity.trials.file_inputs import batch_name
 from kit.parity.trials.plan import Plan
 from kit.runtimes.runner import RunError, Runner
 from kit.targets.child import Child
@@ -44,7 +43,7 @@ def attempt(
 
 def _build(result: Conversion, source: Source, child: Child) -> Path:
     built = child.folder / f"result{child.target.suffixes[0]}"
-    ranges = shape_ranges(source.slots, result.profile)
+    ranges = shape_ranges(source.signature, result.profile)
     doing = f"Converting for {child.target.title}"
     answer = child.call("build", source.path.absolute(), built, ranges, doing=doing)
     result.edition = answer["edition"]
@@ -79,7 +78,7 @@ def _verify(
 def _compare(result: Conversion, source: Source, child: Child, tolerance: Tolerance | None) -> str:
     """Returns what was left unverified, if there was no comparison."""
     ports = (source.inputs, source.outputs), (result.inputs, result.outputs)
-    runner, arrays = ConvertedRunner(child, *ports), [slot.example for slot in source.slots]
+    runner, arrays = ConvertedRunner(child, *ports), source.signature.examples
     reference: Runner | None = None
     why_not = "the source has errors"
     if not source.faults:
@@ -90,8 +89,7 @@ def _compare(result: Conversion, source: Source, child: Child, tolerance: Tolera
     result.notes += runner.settle(arrays, reference)
     if reference is None:
         return f"Built and run, but not compared, since {why_not}"
-    batch = batch_name([slot.axes for slot in source.slots])
-    result.comparison = comparison = judge(Plan(reference, source.slots, batch), runner, tolerance)
+    result.comparison = comparison = judge(Plan(reference, source.signature), runner, tolerance)
     if child.stopped:
         result.comparison = None
         raise child.stopped

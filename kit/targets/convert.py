@@ -20,7 +20,7 @@ from kit.core.files import (
 from kit.core.process import interrupts
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import publish_model
-from kit.parity.compare import is_onnx_file
+from kit.parity.sides import is_onnx_file
 from kit.parity.tolerance import Tolerance
 from kit.render.calls import recorded
 from kit.runtimes.opening import open_to_run
@@ -69,7 +69,7 @@ def convert(
     ):
         ranges: Profile = {}
         if chosen.profiles and given.file:
-            ranges = profile_for(given.file, given.slots, profile)
+            ranges = profile_for(given.file, given.signature, profile)
         result, given = _best_attempt(given, chosen, ranges, tolerance, time_limit)
         if result.status == "failed":
             check_room(scratch, good)
@@ -137,7 +137,7 @@ def _by_hand(
             given = given.with_name(f"{given.name}.onnx")
         source.file.save(kept := source.path.with_name("kept.onnx"))
         publish_model(kept, given)
-    return target.command(given, result, shape_ranges(source.slots, profile))
+    return target.command(given, result, shape_ranges(source.signature, profile))
 
 
 def _publish(built: Path, destination: Path, target: Target) -> Path:

@@ -1,59 +1,60 @@
 """The sizes to convert at: one for each dynamic axis, or a range."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from kit.core.errors import KitError
+from kit.core.signature import Signature, TensorSpec
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.footprint import run_on
 from kit.graph.shapes.propagation import ShapeEngine
-from kit.parity.trials.data import Slot
-from kit.parity.trials.file_inputs import batch_name, sizes_given, slots_for, specs_for
+from kit.parity.trials.file_inputs import signature_of, sizes_given, specs_for
 from kit.targets.target import ShapeRange
 
 Profile = dict[str, tuple[int, ...]]  # min, opt and max, by axis
 _USUAL_MAX_BATCH = 8
 
 
-def example_slots(file: OnnxFile, inputs: Any) -> list[Slot]:
+def example_signature(file: OnnxFile, inputs: Any) -> Signature:
     """Inputs at the sizes given. A batch that was left open is 1, if the graph takes that."""
-    slots = slots_for(file, inputs)
-    batch = batch_name([slot.axes for slot in slots])
+    signature = signature_of(file, inputs)
+    batch = signature.batch
     if batch is None or batch in sizes_given(file, specs_for(file, inputs)):
-        return slots
-    if not _works(ShapeEngine(file), slots, {batch: 1}):
-        return slots
-    return [
-        replace(s, example=np.asarray(s.example[tuple(map(slice, s.shape_at({batch: 1})))]))
-        for s in slots
-    ]
+        return signature
+    if not _works(ShapeEngine(file), signature, {batch: 1}):
+        return signature
+    first = (np.asarray(t.example[tuple(map(slice, t.shape_at({batch: 1})))]) for t in signature)
+    return Signature(map(TensorSpec.holding, signature, first))
 
 
-def profile_for(file: OnnxFile, slots: list[Slot], given: Any) -> Profile:
+def profile_for(file: OnnxFile, signature: Signature, given: Any) -> Profile:
     """By default, a batch runs from 1 to 8, and a length from half to twice the example's."""
-    sizes = {name: s.example.shape[axis] for s in slots for axis, name in s.axes.items()}
+    sizes = signature.sizes
     profile = _read(given, sizes)
-    engine, batch = ShapeEngine(file), batch_name([slot.axes for slot in slots])
-    for bound in range(3) if profile and _works(engine, slots, {}) else ():
-        if not _works(engine, slots, at := {name: ends[bound] for name, ends in profile.items()}):
+    engine, batch = ShapeEngine(file), signature.batch
+    for bound in range(3) if profile and _works(engine, signature, {}) else ():
+        if not _works(
+            engine, signature, at := {name: ends[bound] for name, ends in profile.items()}
+        ):
             where = ", ".join(f"{name} {size}" for name, size in at.items())
             raise KitError(f"The graph doesn't work at {where}. kit.check says which sizes do.")
     for name, size in sizes.items():
         if name in profile:
             continue
         ends = (1, max(size, _USUAL_MAX_BATCH)) if name == batch else (size // 2 or 1, 2 * size)
-        low, high = (end if _works(engine, slots, {name: end}) else size for end in ends)
+        low, high = (end if _works(engine, signature, {name: end}) else size for end in ends)
         profile[name] = (low, size, high)
     return {name: profile[name] for name in sizes}
 
 
-def shape_ranges(slots: list[Slot], profile: Profile) -> dict[str, ShapeRange]:
+def shape_ranges(signature: Signature, profile: Profile) -> dict[str, ShapeRange]:
     bounds = [{name: sizes[index] for name, sizes in profile.items()} for index in range(3)]
-    return {s.name: [s.shape_at(sizes) for sizes in bounds] for s in slots if s.axes and profile}
+    return {
+        s.name: [s.shape_at(sizes) for sizes in bounds] for s in signature if s.dynamic and profile
+    }
 
 
 def _read(given: Any, axes: Mapping[str, int]) -> Profile:
@@ -71,5 +72,5 @@ def _read(given: Any, axes: Mapping[str, int]) -> Profile:
     return profile
 
 
-def _works(engine: ShapeEngine, slots: list[Slot], sizes: Mapping[str, int]) -> bool:
-    return not run_on(engine, {slot.name: slot.shape_at(sizes) for slot in slots}).faults
+def _works(engine: ShapeEngine, signature: Signature, sizes: Mapping[str, int]) -> bool:
+    return not run_on(engine, {tensor.name: tensor.shape_at(sizes) for tensor in signature}).faults

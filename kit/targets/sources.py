@@ -15,20 +15,21 @@ from kit.core.errors import ExportError, KitError, first_line
 from kit.core.files import as_path
 from kit.core.findings import Finding
 from kit.core.process.quiet import captured
+from kit.core.signature import Signature
 from kit.core.source import source_of_error
 from kit.core.specs import shape_text
 from kit.diagnosis.examine import examine
 from kit.graph.onnx_file import OnnxFile, Port
 from kit.graph.provenance import STACK_TRACE
 from kit.graph.walk import all_nodes
-from kit.parity.compare import compare_with, is_onnx_file
-from kit.parity.trials.data import Slot
+from kit.parity.compare import compare_with
+from kit.parity.sides import is_onnx_file
 from kit.repairs.pinning import pin
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError, Runner
 from kit.targets import preparing
 from kit.targets.interface import fits
-from kit.targets.profiles import example_slots
+from kit.targets.profiles import example_signature
 from kit.targets.target import Target
 
 
@@ -37,7 +38,7 @@ class Source:
     path: Path  # a copy, which the converter may spoil
     inputs: list[Port]
     outputs: list[Port]
-    slots: list[Slot]
+    signature: Signature
     nodes: list[NodeProto]  # for a converter's error to point at
     reference: Callable[[], Runner]  # raises RunError
     file: OnnxFile | None = None  # None for a captured PyTorch program
@@ -84,21 +85,21 @@ def _from_file(source: Any, target: Target, inputs: Any, scratch: Path) -> Sourc
     progress.step(f"Checking {file.path.name}")
     changes, report = preparing.mend(file)
     mended = file.copy() if changes else None
-    slots = example_slots(file, _example_of(source) if inputs is None else inputs)
-    for slot, port in zip(slots, file.inputs, strict=True):
-        if not fits(port.shape, slot.example.shape):
+    signature = example_signature(file, _example_of(source) if inputs is None else inputs)
+    for tensor, port in zip(signature, file.inputs, strict=True):
+        if not fits(port.shape, tensor.shape):
             raise KitError(
-                f"{file.path.name} takes {port}, not {shape_text(slot.example.shape)}. "
+                f"{file.path.name} takes {port}, not {shape_text(tensor.shape)}. "
                 "Change a fixed size first, with kit.fix and its inputs= or batch=."
             )
     pinned = []
     if target.fixed_shapes:
-        slots = [replace(slot, axes={}) for slot in slots]
-        if pinned := pin(file, {slot.name: slot.example.shape for slot in slots}):
+        signature = signature.freed(None)
+        if pinned := pin(file, {tensor.name: tensor.shape for tensor in signature}):
             more, report = preparing.mend(file)
             changes += pinned + more
-    elif any(slot.axes for slot in slots):
-        report = examine(file, {slot.name: slot.example.shape for slot in slots})
+    elif signature.sizes:
+        report = examine(file, {tensor.name: tensor.shape for tensor in signature})
     if not (faults := preparing.faults_in(report)):
         changes += preparing.adapt(file, target, bool(pinned))
 
@@ -109,7 +110,7 @@ def _from_file(source: Any, target: Target, inputs: Any, scratch: Path) -> Sourc
 
     file.save(copy := scratch / "model.onnx")
     ports, nodes = (file.inputs, file.outputs), list(all_nodes(file.model))
-    return Source(copy, *ports, slots, nodes, reference, file, changes, report.errors, faults)
+    return Source(copy, *ports, signature, nodes, reference, file, changes, report.errors, faults)
 
 
 def _example_of(result: Any) -> Any:
@@ -127,7 +128,9 @@ def plainer(source: Source) -> Source | None:
     with suppress(RunError):
         if changes := preparing.make_plainer(file):
             file.save(copy := source.path.with_name("plainer.onnx"))
-            proof = compare_with(source.reference(), source.slots, OnnxFile.open(copy), brief=True)
+            proof = compare_with(
+                source.reference(), source.signature, OnnxFile.open(copy), brief=True
+            )
             if proof.status != "failed":
                 changes = source.changes + changes
                 return replace(
@@ -153,17 +156,17 @@ def _captured(model: Any, inputs: Any, scratch: Path) -> Source:
     import torch
 
     from kit.exporting.job import Flat
-    from kit.models.probing.example import example_for
+    from kit.models.probing.example import runner_for
 
     progress.step("Capturing the model")
-    example = example_for(model, inputs)
-    runner, slots = example.runner, example.slots([{}] * len(example.inputs.tensors))
-    arrays = [slot.example for slot in slots]
+    runner = runner_for(model, inputs)
+    signature = runner.signature.freed(None)
+    arrays = signature.examples
     log = io.StringIO()
     try:
         with captured(log), torch.no_grad():
             program = torch.export.export(Flat(runner), tuple(runner.tensors(arrays)), strict=False)
-            names = json.dumps([[slot.name for slot in slots], runner.output_names])
+            names = json.dumps([[tensor.name for tensor in signature], runner.output_names])
             torch.export.save(program, path := scratch / "model.pt2", extra_files={"names": names})
     except Exception as error:  # its errors share no narrower base
         advice = "export it with kit.export, and convert that file"
@@ -173,9 +176,9 @@ def _captured(model: Any, inputs: Any, scratch: Path) -> Source:
     outputs = zip(runner.output_names, runner.run(arrays), strict=True)
     return Source(
         path,
-        [Port(slot.name, slot.example.dtype.name, slot.example.shape) for slot in slots],
+        [Port(tensor.name, tensor.example.dtype.name, tensor.shape) for tensor in signature],
         [Port(name, array.dtype.name, array.shape) for name, array in outputs],
-        slots,
+        signature,
         nodes,
         lambda: runner,
     )

@@ -12,9 +12,10 @@ from kit.core import progress
 from kit.core.errors import KitError
 from kit.core.files import system_errors_explained
 from kit.core.process.memory import TooLarge
-from kit.parity.compare import is_onnx_file, reference_side
-from kit.parity.trials.data import SIMILAR, Slot, draw
-from kit.parity.trials.file_inputs import batch_name, slots_for
+from kit.core.signature import Signature
+from kit.parity.sides import is_onnx_file, reference_side
+from kit.parity.trials.data import SIMILAR, draw
+from kit.parity.trials.file_inputs import signature_of
 from kit.parity.trials.room import require_room
 from kit.render.calls import recorded
 from kit.runtimes.onnx_runtime import OrtRunner
@@ -50,16 +51,16 @@ def time_it(
         raise KitError(f"runs is 1 or more and warmup is 0 or more, not {runs!r} and {warmup!r}.")
     opened = open_to_run(file)
     context: Any = (
-        nullcontext((None, slots_for(opened, inputs)))
+        nullcontext((None, signature_of(opened, inputs)))
         if reference is None
         else reference_side(reference, opened, inputs)
     )
-    with progress.shown(), context as (other, slots):
+    with progress.shown(), context as (other, signature):
         runtime = OrtRunner(opened)
         if isinstance(other, OrtRunner):
             runtime.label = "the second file" if other.label == opened.name else opened.name
         sides: list[Runner] = [other, runtime] if other else [runtime]
-        return _timed(sides, slots, sizes, warmup, runs)
+        return _timed(sides, signature, sizes, warmup, runs)
 
 
 def _batch_sizes(batches: Any) -> list[int]:
@@ -74,16 +75,14 @@ def _is_count(value: Any, lowest: int) -> bool:
 
 
 def _timed(
-    sides: list[Runner], slots: list[Slot], sizes: list[int], warmup: int, runs: int
+    sides: list[Runner], signature: Signature, sizes: list[int], warmup: int, runs: int
 ) -> Timing:
-    axis = batch_name([slot.axes for slot in slots])
+    axis = signature.batch
     result = Timing("passed", "", [], [])
     if axis is None:
-        sizes = [slots[0].example.shape[0] if slots and slots[0].example.ndim else 1]
+        sizes = [signature[0].example.shape[0] if signature and signature[0].example.ndim else 1]
         result.notes.append(f"The batch is fixed at {sizes[0]}, so only that size was timed.")
-    shapes = {
-        size: [slot.shape_at({axis: size} if axis else {}) for slot in slots] for size in sizes
-    }
+    shapes = {size: signature.shapes_at({axis: size} if axis else {}) for size in sizes}
     rng, refusals = np.random.default_rng(0), []
     for size in sizes:
         try:
@@ -95,8 +94,8 @@ def _timed(
             continue
         progress.step(f"Timing batch {size}")
         arrays = [
-            slot.example if shape == slot.example.shape else draw(slot, shape, SIMILAR, rng)
-            for slot, shape in zip(slots, shapes[size], strict=True)
+            tensor.example if shape == tensor.shape else draw(tensor, shape, SIMILAR, rng)
+            for tensor, shape in zip(signature, shapes[size], strict=True)
         ]
         try:
             times = time_calls([_call(side, arrays) for side in sides], warmup, runs)

@@ -8,8 +8,8 @@ from typing import Any
 import ipywidgets as widgets
 
 from kit.core.errors import KitError
+from kit.core.signature import TensorSpec
 from kit.core.specs import DTYPES, InputSpec, parse_specs, shape_text
-from kit.models.calling.inputs import TensorInfo
 from kit.render.blocks import Block, Fields, Folded
 from kit.widgets.parts import Message, column, label, replace_children, row, set_visible, styled
 from kit.widgets.precision_form import PrecisionForm
@@ -22,7 +22,7 @@ _BATCH = "batch"
 class InputRow(widgets.HBox):
     """One input. Its field takes any spec, or the path of a data file."""
 
-    def __init__(self, tensor: TensorInfo) -> None:
+    def __init__(self, tensor: TensorSpec) -> None:
         self.tensor = tensor
         self.shape = styled(
             widgets.Text(shape_text(tensor.shape), placeholder="Shape, or a data file"), "kit-shape"
@@ -97,7 +97,7 @@ class SettingsForm(widgets.VBox):
         for control in (self.typed, self.batch_size, self.opset):
             control.observe(self._changed, "value")
 
-    def show(self, tensors: Sequence[TensorInfo]) -> None:
+    def show(self, tensors: Sequence[TensorSpec]) -> None:
         """Start again from a model's inputs. With none, the user types them."""
         self.rows, self.precision.keep.value = [], ""
         sizes = [t.shape[t.batch_axis] for t in tensors if t.batch_axis is not None]
@@ -135,7 +135,7 @@ class SettingsForm(widgets.VBox):
     def _changed(self, _change: Any) -> None:
         self._on_change()
 
-    def _row(self, tensor: TensorInfo) -> InputRow:
+    def _row(self, tensor: TensorSpec) -> InputRow:
         line = InputRow(tensor)
         line.shape.observe(lambda _: self._follow_text(line), "value")
         for control in (line.shape, line.dtype):
@@ -161,7 +161,7 @@ class SettingsForm(widgets.VBox):
             line.set_batch_size(change.new)
 
 
-def _limits_of(tensors: Sequence[TensorInfo]) -> list[Block]:
+def _limits_of(tensors: Sequence[TensorSpec]) -> list[Block]:
     limits = [
         (f"{tensor.name}, {axis.name}", axis.why)
         for tensor in tensors

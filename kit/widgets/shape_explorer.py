@@ -9,10 +9,11 @@ import ipywidgets as widgets
 from torch import nn
 
 from kit.core.errors import KitError
+from kit.core.signature import Signature
 from kit.core.specs import shape_text
 from kit.models.calling import trees
+from kit.models.calling.arguments import Arguments
 from kit.models.calling.borrowing import borrowed
-from kit.models.calling.inputs import Inputs, TensorInfo
 from kit.models.probing.example import form_of
 from kit.models.probing.inference import infer_inputs
 from kit.models.tracing.size_search import Shapes
@@ -50,9 +51,9 @@ class ShapeExplorer(Still, widgets.VBox):
         self.model = self._choice.load()
         self.result: ShapeTrace | None = None
         self._given_objects = next(trees.leaves(inputs), None) is not None
-        self._known: list[TensorInfo] = []
+        self._known = Signature()
         if inputs is None:
-            form = infer_inputs(self.model)
+            form = infer_inputs(self.model).arguments
             self._known = form.tensors
         else:
             with borrowed(self.model) as module:
@@ -100,11 +101,10 @@ class ShapeExplorer(Still, widgets.VBox):
             Note("Run this cell in a notebook to move the sizes."),
         ]
 
-    def _resized(self, shapes: Shapes) -> Inputs:
-        pairs = zip(self._form.tensors, shapes, strict=True)
-        return replace(self._form, tensors=[replace(info, shape=shape) for info, shape in pairs])
+    def _resized(self, shapes: Shapes) -> Arguments:
+        return self._form.noting("shape", dict(enumerate(shapes)))
 
-    def _first_trace(self, form: Inputs) -> ShapeTrace:
+    def _first_trace(self, form: Arguments) -> ShapeTrace:
         form = replace(form, tensors=with_named_axes(form.tensors, self._known))
         sizer = Sizer(self.model, form)
         first = sizer.trace(form.shapes)

@@ -6,30 +6,28 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from kit.models.calling.inputs import Axis, TensorInfo
-from kit.models.probing.axes import axis_names
+from kit.core.signature import Axis, Signature
 from kit.models.tracing.size_search import Shapes
 from kit.widgets.parts import label, row, set_visible, styled
 
 _SIDES = ("height", "width")
 
 
-def with_named_axes(tensors: Sequence[TensorInfo], known: Sequence[TensorInfo]) -> list[TensorInfo]:
+def with_named_axes(tensors: Signature, known: Signature) -> Signature:
     """Name the axes as in `known` where it fits. Axes share a name only if they share a size."""
     fits = [len(info.shape) for info in tensors] == [len(info.axes) for info in known]
     sizes: dict[str, int] = {}
     named = []
     for index, info in enumerate(tensors):
-        usual = axis_names(replace(info, batch_axis=0 if info.shape else None))
-        axes = known[index].axes if fits else [Axis(name, "free", "") for name in usual]
+        axes = known[index].axes if fits else [Axis(name, "free", "") for name in info.axis_names]
         own = [
             axis
             if sizes.setdefault(axis.name, size) == size
             else replace(axis, name=f"{info.name} {axis.name}")
             for axis, size in zip(axes, info.shape, strict=True)
         ]
-        named.append(replace(info, axes=own))
-    return named
+        named.append(replace(info, axes=tuple(own)))
+    return Signature(named)
 
 
 def _rule_of(axis: Axis) -> str:
@@ -42,9 +40,7 @@ def _rule_of(axis: Axis) -> str:
 class SizeSliders(widgets.VBox):
     """Calls `on_change` once for each move, however many sliders follow it."""
 
-    def __init__(
-        self, tensors: Sequence[TensorInfo], live: bool, on_change: Callable[[], None]
-    ) -> None:
+    def __init__(self, tensors: Signature, live: bool, on_change: Callable[[], None]) -> None:
         self._tensors, self._on_change, self._moving = tensors, on_change, False
         self.sliders: dict[str, Any] = {}
         self._numbers: dict[str, Any] = {}

@@ -12,7 +12,7 @@ from kit.diagnosis.report import Report
 from kit.exporting.result import Export
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import unused_name
-from kit.parity.compare import is_onnx_file
+from kit.parity.sides import is_onnx_file
 from kit.render.result import Result
 from kit.repairs.result import Fix
 from kit.widgets.recipe import Named, call_text, value_of, values_of

@@ -14,6 +14,7 @@ from kit.core import progress
 from kit.core.errors import ExportError, KitError
 from kit.core.process import interrupts
 from kit.core.process.quiet import captured
+from kit.core.signature import Signature
 from kit.diagnosis.report import Report
 from kit.exporting.result import Export
 from kit.graph.onnx_file import OnnxFile
@@ -238,7 +239,7 @@ class Workbench(Still, widgets.VBox):
         try:
             tensors = infer_inputs(model).tensors
         except (Exception, KeyboardInterrupt) as error:
-            tensors = []
+            tensors = Signature()
             self.problem.show(*error_blocks(error), Note("Type the inputs above, and export."))
         self.form.show(tensors)
 

@@ -18,8 +18,8 @@ from kit.core.process.memory import free_memory
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.footprint import footprint_of, run_on
 from kit.graph.shapes.propagation import ShapeEngine
+from kit.models.calling.arguments import Arguments
 from kit.models.calling.footprint import rehearse
-from kit.models.calling.inputs import Inputs
 
 NEEDS = re.compile(r"needs about [\d,.]+ [GM]B of memory, and [\d.]+ [GM]B is free")
 
@@ -57,7 +57,10 @@ def test_a_value_counts_until_its_last_reader(tmp_path):
     engine = ShapeEngine(OnnxFile.open(save(tmp_path, text)))
     wanted = (3 * 4 * 10**10, 10)  # the input, and one step's operand and result
     assert footprint_of(run_on(engine, {"x": (10**9, 10)})) == wanted
-    assert rehearse(Net(), Inputs.of(Net(), [torch.empty(0)], {}), [(10**9, 10)]) == (wanted, False)
+    assert rehearse(Net(), Arguments.of(Net(), [torch.empty(0)], {}), [(10**9, 10)]) == (
+        wanted,
+        False,
+    )
 
 
 def test_the_search_for_a_size_runs_nothing_costly_that_must_fail(monkeypatch):

@@ -14,8 +14,8 @@ from kit.core.foreign_text import needs_values
 from kit.core.process.memory import Footprint, Shapes, inputs_text, is_everyday, require_memory
 from kit.core.process.quiet import captured
 from kit.models.calling import trees
+from kit.models.calling.arguments import Arguments
 from kit.models.calling.borrowing import device_of, seeded, state_restored
-from kit.models.calling.inputs import Inputs
 
 _READS_ONE = (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.item.default)
 _MAX_OPERATORS = 5000
@@ -81,7 +81,7 @@ class _Meter(TorchDispatchMode):
 
 
 def rehearse(
-    model: nn.Module, form: Inputs, shapes: Shapes, call: Callable[..., Any] | None = None
+    model: nn.Module, form: Arguments, shapes: Shapes, call: Callable[..., Any] | None = None
 ) -> tuple[Footprint, bool]:
     """The footprint as far as the call gets without values, and whether it failed for certain."""
     pairs = zip(shapes, form.values, strict=True)
@@ -99,7 +99,7 @@ def rehearse(
 
 
 def footprint_of(
-    model: nn.Module, form: Inputs, shapes: Shapes, call: Callable[..., Any] | None = None
+    model: nn.Module, form: Arguments, shapes: Shapes, call: Callable[..., Any] | None = None
 ) -> Footprint:
     if is_everyday(shapes):
         return Footprint()

@@ -1,6 +1,7 @@
 """Running a PyTorch model on arrays."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ from torch import nn
 
 from kit.core.errors import first_line
 from kit.core.process.memory import Footprint, Shapes
+from kit.core.signature import Signature
 from kit.core.source import source_of_error
 from kit.models.calling import trees
 from kit.models.calling.adapters import entry_point
+from kit.models.calling.arguments import Arguments, dtype_name
 from kit.models.calling.borrowing import device_of, weights_of
 from kit.models.calling.footprint import footprint_of, require_room
-from kit.models.calling.inputs import Inputs, dtype_name
 from kit.runtimes.runner import RunError
 
 
@@ -31,7 +33,7 @@ class TorchRunner:
 
     label = "PyTorch"
 
-    def __init__(self, model: nn.Module, inputs: Inputs) -> None:
+    def __init__(self, model: nn.Module, inputs: Arguments) -> None:
         self.model, self.inputs = model, inputs
         self.entry = entry_point(model)
         self.output_names: list[str] = []
@@ -41,6 +43,12 @@ class TorchRunner:
         tensors = [*weights_of(model), *inputs.values]
         self.float_types = {dtype_name(t.dtype) for t in tensors if t.is_floating_point()}
         self._footprints: dict[tuple, Footprint] = {}
+
+    @cached_property
+    def signature(self) -> Signature:
+        """The inputs, each with its example."""
+        pairs = zip(self.inputs.tensors, self.inputs.values, strict=True)
+        return Signature(spec.holding(to_array(tensor)) for spec, tensor in pairs)
 
     def footprint(self, shapes: Shapes) -> Footprint:
         """`shapes` are those of arrays, in which complex numbers have an axis more."""

@@ -15,9 +15,9 @@ from kit.core.process.collector import collector_paused
 from kit.core.source import SourceLine, source_of_error
 from kit.core.specs import check_size
 from kit.models.calling import trees
+from kit.models.calling.arguments import Arguments, dummy_for
 from kit.models.calling.borrowing import device_of, state_restored
 from kit.models.calling.footprint import footprint_of, require_room
-from kit.models.calling.inputs import Inputs
 
 Shape = tuple[int, ...]
 
@@ -110,7 +110,7 @@ def _describe(value: Any, tensors: list[torch.Tensor]) -> Any:
 class Tracer:
     """Traces a borrowed model at any sizes of one form of input."""
 
-    def __init__(self, model: nn.Module, form: Inputs) -> None:
+    def __init__(self, model: nn.Module, form: Arguments) -> None:
         self.model, self.form = model, form
         # An index past the end of a table, such as a text that is too long, needs real values.
         opaque = (nn.Embedding, torch.jit.ScriptModule)
@@ -131,7 +131,7 @@ class Tracer:
         tensors = []
         for shape, info, given in zip(shapes, self.form.tensors, self.form.values, strict=True):
             reuse = tuple(given.shape) == tuple(shape) and not given.is_meta
-            tensor = given.clone() if reuse else info.dummy(shape)
+            tensor = given.clone() if reuse else dummy_for(info, shape)
             tensors.append(tensor.to(device_of(self.model)))
         return self._run(tensors)
 

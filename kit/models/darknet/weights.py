@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from kit.core.errors import KitError
+from kit.models.calling.arguments import Arguments
 from kit.models.calling.footprint import footprint_of, require_room
-from kit.models.calling.inputs import Inputs
 from kit.models.darknet.layers import Convolutional
-from kit.parity.trials.data import PHOTO, Slot, draw
+from kit.parity.trials.data import PHOTO, draw
 
 _CALIBRATION_SIDE = 256
 
@@ -56,10 +56,10 @@ def calibrate(model: nn.Module, input_size: tuple[int, int, int]) -> None:
     if not any(side % 32 for side in sides) and min(sides) > _CALIBRATION_SIDE:
         sides = [_CALIBRATION_SIDE] * 2
     shape = (2, channels, *sides)
-    form = Inputs.of(model, [torch.empty(0)], {})
+    form = Arguments.of(model, [torch.empty(0)], {})
     require_room(model, [shape], footprint_of(model, form, [shape]))
-    slot = Slot("images", np.zeros(shape, np.float32))
-    photos = torch.from_numpy(draw(slot, shape, PHOTO, np.random.default_rng(0)))
+    images = form.tensors[0].holding(np.zeros(shape, np.float32))
+    photos = torch.from_numpy(draw(images, shape, PHOTO, np.random.default_rng(0)))
     norms = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
     with torch.no_grad():
         for norm in norms:

@@ -5,15 +5,14 @@ import textwrap
 import time
 from bisect import bisect_left
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
-import torch
-
-from kit.core.datafiles import channel_axis
 from kit.core.process.memory import TooLarge
+from kit.core.signature import Axis, Signature
 from kit.core.specs import shape_text
+from kit.models.calling.arguments import make_tensor
 from kit.models.calling.footprint import footprint_of, require_room
-from kit.models.calling.inputs import Axis, TensorInfo, make_tensor
 from kit.models.calling.torch_runner import TorchRunner
 from kit.models.calling.watch import Outcome, watch
 
@@ -24,29 +23,10 @@ class _OutOfTime(Exception):
     pass
 
 
-def axis_names(info: TensorInfo) -> list[str]:
-    """The usual names for the axes of such a tensor."""
-    rest = [size for axis, size in enumerate(info.shape) if axis != info.batch_axis]
-    if "float" not in info.dtype and info.dtype != "uint8" and len(rest) == 1:
-        names = ["sequence"]
-    elif len(rest) == 3:
-        last = channel_axis(rest) == -1
-        names = ["height", "width", "channels"] if last else ["channels", "height", "width"]
-    elif len(rest) == 4:
-        lead = ["frames", "channels"] if rest[1] == 3 != rest[0] else ["channels", "depth"]
-        names = [*lead, "height", "width"]
-    else:
-        names = {1: ["features"], 2: ["sequence", "features"]}.get(len(rest), [])
-    names = names or [f"axis{axis}" for axis in range(len(rest))]
-    if info.batch_axis is not None:
-        names.insert(info.batch_axis, "batch")
-    return names
-
-
-def describe_axes(runner: TorchRunner, deadline: float) -> None:
-    """Fill in `axes` for each of the runner's inputs."""
+def describe_axes(runner: TorchRunner, deadline: float) -> Signature:
+    """The runner's inputs, with what each of their axes takes."""
     infos = runner.inputs.tensors
-    names = [axis_names(info) for info in infos]
+    names = [info.usual_names for info in infos]
 
     @cache
     def call(changes: tuple[tuple[int, int, int], ...]) -> Outcome:
@@ -67,8 +47,9 @@ def describe_axes(runner: TorchRunner, deadline: float) -> None:
             outcome.error = _Refusal(outcome)
         return outcome
 
+    found = {}
     for index, info in enumerate(infos):
-        info.axes = []
+        axes = []
         for axis, name in enumerate(names[index]):
             # Axes with one name and size, such as those of ids and their mask, change together.
             twins = [
@@ -85,8 +66,9 @@ def describe_axes(runner: TorchRunner, deadline: float) -> None:
                 described = _describe(name, info.shape[axis], resized, math.prod(info.shape))
             except (_OutOfTime, TooLarge):
                 described = Axis(name, "unknown", _UNPROBED)
-            info.axes.append(described)
-        _name_by_behaviour(info)
+            axes.append(described)
+        found[index] = _named_by_behaviour(axes) if "float" in info.dtype else tuple(axes)
+    return infos.changed("axes", found)
 
 
 class _Refusal(Exception):
@@ -129,12 +111,13 @@ def _describe(name: str, size: int, resized: Callable[[int], Outcome], elements:
     rules = [f"at least {lowest}"] if lowest > step else []
     if step > 1:
         rules.insert(0, f"a multiple of {step}" + (f", plus {size % step}" if size % step else ""))
-    if highest < larger[-1]:
+    most = highest if highest < larger[-1] else None
+    if most:
         rules.append(
             f"at most {highest}, since {highest + step} fails: {resized(highest + step).error}"
         )
     if rules:
-        return Axis(name, "rule", "; ".join(rules))
+        return Axis(name, "rule", "; ".join(rules), lowest, most, step)
     return Axis(name, "free", f"runs from 1 to {highest}, the largest tried")
 
 
@@ -145,11 +128,13 @@ def last_taken(takes: Callable[[int], bool], sizes: range) -> int:
     return sizes[bisect_left(sizes, True, 1, len(sizes) - 1, key=lambda size: not takes(size)) - 1]
 
 
-def _name_by_behaviour(info: TensorInfo) -> None:
-    """A (fixed, free) pair is channels by length, and a lone free axis is a length."""
-    rest = [axis for axis in info.axes if axis.name != "batch"]
-    if getattr(torch, info.dtype).is_floating_point and rest and rest[-1].kind != "fixed":
+def _named_by_behaviour(axes: list[Axis]) -> tuple[Axis, ...]:
+    """A (fixed, free) pair of floats is channels by length, and a lone free axis is a length."""
+    rest = [axis for axis in axes if axis.name != "batch"]
+    better = {}
+    if rest and rest[-1].kind != "fixed":
         if [axis.name for axis in rest] == ["features"]:
-            rest[0].name = "length"
+            better = {"features": "length"}
         elif len(rest) == 2 and rest[0].kind == "fixed":
-            rest[0].name, rest[1].name = "channels", "length"
+            better = {rest[0].name: "channels", rest[1].name: "length"}
+    return tuple(replace(axis, name=better.get(axis.name, axis.name)) for axis in axes)

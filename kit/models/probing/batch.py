@@ -9,8 +9,8 @@ import torch
 from kit.core.datafiles import channel_axis
 from kit.core.process.memory import TooLarge
 from kit.models.calling import trees
-from kit.models.calling.torch_runner import TorchRunner, to_array
-from kit.parity.trials.data import SIMILAR, Slot, draw
+from kit.models.calling.torch_runner import TorchRunner
+from kit.parity.trials.data import SIMILAR, draw
 from kit.runtimes.runner import RunError
 
 BatchAxes = tuple[int | None, ...]
@@ -62,12 +62,10 @@ def _choices(shapes: Sequence[tuple[int, ...]], time_first: bool) -> Iterator[Ba
 def _two_batches(runner: TorchRunner, axes: BatchAxes) -> tuple[list, list]:
     """Two batches of three that differ in their first sample alone."""
     rng, first, second = np.random.default_rng(0), [], []
-    for info, tensor, axis in zip(runner.inputs.tensors, runner.inputs.values, axes, strict=True):
-        slot = Slot(
-            info.name, to_array(tensor), {} if axis is None else {axis: "batch"}, info.index_limit
-        )
+    for tensor, axis in zip(runner.signature, axes, strict=True):
         size = 4 if axis is not None and tensor.shape[axis] == 3 else 3
-        one, other = (draw(slot, slot.shape_at({"batch": size}), SIMILAR, rng) for _ in range(2))
+        shape = tuple(size if a == axis else old for a, old in enumerate(tensor.shape))
+        one, other = (draw(tensor, shape, SIMILAR, rng) for _ in range(2))
         if axis is not None:
             np.moveaxis(other, axis, 0)[1:] = np.moveaxis(one, axis, 0)[1:]
         first.append(one)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,47 +11,38 @@ from torch import nn
 
 from kit.core.datafiles import fit_picture
 from kit.core.errors import KitError
-from kit.core.specs import InputSpec, check_size, is_shape, match_names, parse_specs, shape_text
+from kit.core.signature import Signature, TensorSpec
+from kit.core.specs import InputSpec, check_size, is_shape, match_names, parse_specs
 from kit.models.calling import trees
 from kit.models.calling.adapters import entry_point
+from kit.models.calling.arguments import Arguments, dtype_name, dummy_for
 from kit.models.calling.borrowing import device_of, float_type_of, parameters_of
 from kit.models.calling.footprint import footprint_of, require_room
-from kit.models.calling.inputs import Inputs, TensorInfo, dtype_name
-from kit.models.calling.torch_runner import TorchRunner, to_array
+from kit.models.calling.inputs import Inputs
+from kit.models.calling.torch_runner import TorchRunner
 from kit.models.calling.tracer import Tracer
 from kit.models.calling.watch import Outcome, watch
 from kit.models.probing.inference import find_inputs
-from kit.parity.trials.data import Slot
 
 _EXPLAIN_TIME = 15.0
-NamedAxes = dict[str, dict[int, str]]
 
 
-@dataclass
-class Example:
-    """Arguments that a borrowed model has accepted."""
+def runner_for(model: nn.Module, given: Any) -> TorchRunner:
+    """A runner with an example that the borrowed model has accepted.
 
-    runner: TorchRunner
-    named_axes: NamedAxes  # those that the user named in a spec, as N in N,3,224,224
-
-    @property
-    def inputs(self) -> Inputs:
-        return self.runner.inputs
-
-    def slots(self, axes: Sequence[dict[int, str]]) -> list[Slot]:
-        rows = zip(self.inputs.tensors, self.inputs.values, axes, strict=True)
-        return [Slot(i.name, to_array(tensor), named, i.index_limit) for i, tensor, named in rows]
-
-
-def example_for(model: nn.Module, given: Any) -> Example:
-    """Raises KitError, saying what the model wants, if it refuses what was given."""
-    if not _is_spec(model, given):
-        return Example(_started(model, form_of(model, given)), {})
-    inputs, named_axes = _from_specs(model, parse_specs(given))
-    return Example(_started(model, inputs), named_axes)
+    Axes that a spec names, as N in N,3,224,224, are dynamic in its signature. Raises KitError,
+    saying what the model wants, if it refuses what was given.
+    """
+    inputs = _with_blanks_filled(model, form_of(model, given))
+    outcome = _watched(model, inputs)
+    if not outcome.ok:
+        raise _refusal(model, inputs, outcome)
+    runner = TorchRunner(model, inputs.noting("index_limit", outcome.index_limits))
+    runner.name_outputs(outcome.result)
+    return runner
 
 
-def form_of(model: nn.Module, given: Any) -> Inputs:
+def form_of(model: nn.Module, given: Any) -> Arguments:
     """The arguments that `given` describes, which the model may yet refuse.
 
     A tensor that was given as a shape is on the meta device, and takes no memory.
@@ -60,17 +51,17 @@ def form_of(model: nn.Module, given: Any) -> Inputs:
         return find_inputs(model)
     if not _is_spec(model, given):
         return _from_objects(model, given)
-    return _from_specs(model, parse_specs(given))[0]
+    return _from_specs(model, parse_specs(given))
 
 
-def plain_form(model: nn.Module, given: Any) -> Inputs | None:
+def plain_form(model: nn.Module, given: Any) -> Arguments | None:
     """Tensors passed straight to `forward`, if `given` is shapes with every size stated."""
     if given is None or isinstance(given, Inputs) or next(trees.leaves(given), None):
         return None
     specs = parse_specs(given)
     with suppress(KitError):
         if all(not spec.picture and None not in spec.shape for spec in specs):
-            return _filled(model, _plain_call(model, specs), specs)[0]
+            return _filled(model, _plain_call(model, specs), specs)
     return None
 
 
@@ -88,28 +79,28 @@ def _is_spec(model: nn.Module, given: Any) -> bool:
         given
     ):
         return False
-    return not _watched(model, _from_objects(model, given)).ok
+    return not _watched(model, _with_blanks_filled(model, _from_objects(model, given))).ok
 
 
-def _from_objects(model: nn.Module, given: Any) -> Inputs:
+def _from_objects(model: nn.Module, given: Any) -> Arguments:
     if isinstance(given, Inputs):
-        inputs = Inputs.of(model, given.args, given.kwargs)
-        for info, known in zip(inputs.tensors, given.tensors, strict=False):
-            info.index_limit, info.scale = known.index_limit, known.scale
+        inputs = Arguments.of(model, given.args, given.kwargs)
+        for fact in ("index_limit", "scale"):
+            inputs = inputs.noting(fact, {i: getattr(t, fact) for i, t in enumerate(given.tensors)})
         return inputs
     if isinstance(given, tuple):
-        return Inputs.of(model, given, {})
+        return Arguments.of(model, given, {})
     parameters = parameters_of(model)
     names = {parameter.name for parameter in parameters}
     required = [p for p in parameters if p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD]
     if isinstance(given, Mapping) and (names & set(given) or len(required) != 1):
-        return Inputs.of(model, (), dict(given))
+        return Arguments.of(model, (), dict(given))
     if isinstance(given, list) and len(given) == len(required) > 1:
-        return Inputs.of(model, given, {})
-    return Inputs.of(model, (given,), {})
+        return Arguments.of(model, given, {})
+    return Arguments.of(model, (given,), {})
 
 
-def _from_specs(model: nn.Module, specs: list[InputSpec]) -> tuple[Inputs, NamedAxes]:
+def _from_specs(model: nn.Module, specs: list[InputSpec]) -> Arguments:
     """Specs say nothing of lists, dicts and index ranges, so probing supplies those if needed."""
     plain = _plain_call(model, specs)
     settled = all(not s.picture and None not in s.shape[1:] for s in specs)
@@ -117,7 +108,7 @@ def _from_specs(model: nn.Module, specs: list[InputSpec]) -> tuple[Inputs, Named
     with suppress(KitError):
         filled = _filled(model, plain, specs)
     if filled and settled:
-        trace = Tracer(model, filled[0]).trace(filled[0].shapes)
+        trace = Tracer(model, filled).trace(filled.shapes)
         # A call that got through a layer has the right structure, whatever fails later.
         complete = (
             trace.failure and trace.failure.operation and any(la.parameters for la in trace.layers)
@@ -134,48 +125,46 @@ def _from_specs(model: nn.Module, specs: list[InputSpec]) -> tuple[Inputs, Named
     return _filled(model, found, specs)
 
 
-def _plain_call(model: nn.Module, specs: list[InputSpec]) -> Inputs:
+def _plain_call(model: nn.Module, specs: list[InputSpec]) -> Arguments:
     """One tensor for each spec, passed straight to `forward`."""
     names = [p.name for p in parameters_of(model) if p.kind != p.VAR_KEYWORD]
     blank = torch.empty(0, dtype=float_type_of(model))
     if all(spec.name in names for spec in specs):
         chosen = [name for name in names if any(spec.name == name for spec in specs)]
         if chosen != names[: len(chosen)]:
-            return Inputs.of(model, (), dict.fromkeys(chosen, blank))
-        return Inputs.of(model, [blank] * len(specs), {})
-    inputs = Inputs.of(model, [blank] * len(specs), {})
+            return Arguments.of(model, (), dict.fromkeys(chosen, blank))
+        return Arguments.of(model, [blank] * len(specs), {})
+    inputs = Arguments.of(model, [blank] * len(specs), {})
     if len(specs) == 1 or not any(spec.name in names for spec in specs):
-        for info, spec in zip(inputs.tensors, specs, strict=True):
-            info.name = spec.name or info.name
+        return inputs.noting("name", {i: spec.name for i, spec in enumerate(specs) if spec.name})
     return inputs
 
 
-def _filled(model: nn.Module, form: Inputs, specs: list[InputSpec]) -> tuple[Inputs, NamedAxes]:
-    infos = [replace(info) for info in form.tensors]
-    if len(specs) == len(infos) == 1:  # a name that the model doesn't know is the name wanted
-        infos[0].name = specs[0].name or infos[0].name
-    matched = match_names(specs, [info.name for info in infos], type(model).__name__)
+def _filled(model: nn.Module, form: Arguments, specs: list[InputSpec]) -> Arguments:
+    infos = form.tensors
+    if len(specs) == len(infos) == 1 and specs[0].name:  # a name that the model doesn't know
+        infos = infos.changed("name", {0: specs[0].name})
+    matched = match_names(specs, infos.names, type(model).__name__)
     given = {i.name: _tensor(matched[i.name], i) for i in infos if i.name in matched}
-    named_axes = {name: spec.axes for name, spec in matched.items()}
     lead = next(info for info in infos if info.name in given)
-    new = tuple(given[lead.name].shape)
+    tensors, described = [], []
     for info in infos:
-        if info.name not in given:  # an input that was left out follows the first that was given
+        if info.name in given:
+            tensor, named = given[info.name], matched[info.name].axes
+        else:  # an input that was left out follows the first that was given
+            new = tuple(given[lead.name].shape)
             shared = len(new) if info.shape == lead.shape else int(info.shape[:1] == lead.shape[:1])
-            shape = new[:shared] + info.shape[shared:]
-            given[info.name] = _blank(shape, info.dtype)
-            named_axes[info.name] = {a: n for a, n in named_axes[lead.name].items() if a < shared}
-    ready = [given[info.name] for info in infos]
-    ready = [tensor if tensor.is_meta else tensor.to(device_of(model)) for tensor in ready]
-    for info, tensor in zip(infos, ready, strict=True):
-        info.shape, info.dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
-        if tensor.is_meta and "int" not in info.dtype:
-            info.index_limit = None
-    args, kwargs = form.arguments_with(ready)
-    return Inputs(args, kwargs, infos), named_axes
+            tensor = _blank(new[:shared] + info.shape[shared:], info.dtype)
+            named = {axis: name for axis, name in matched[lead.name].axes.items() if axis < shared}
+        dtype = dtype_name(tensor.dtype)
+        limit = None if tensor.is_meta and "int" not in dtype else info.index_limit
+        info = replace(info, shape=tuple(tensor.shape), dtype=dtype, index_limit=limit)
+        described.append(info.freed(named))
+        tensors.append(tensor if tensor.is_meta else tensor.to(device_of(model)))
+    return Arguments(*form.arguments_with(tensors), Signature(described))
 
 
-def _tensor(spec: InputSpec, info: TensorInfo) -> torch.Tensor:
+def _tensor(spec: InputSpec, info: TensorSpec) -> torch.Tensor:
     if spec.data is not None and spec.picture:
         fitted = fit_picture(
             spec.data, info.shape if len(info.shape) > 1 else (1, 3, None, None), "float32"
@@ -198,45 +187,29 @@ def _blank(shape: Sequence[int], dtype: str) -> torch.Tensor:
     return torch.empty(tuple(shape), dtype=getattr(torch, dtype), device="meta")
 
 
-def _fill_blanks(model: nn.Module, inputs: Inputs) -> None:
+def _with_blanks_filled(model: nn.Module, inputs: Arguments) -> Arguments:
     """Raises TooLarge first, if the model couldn't be run on them."""
     found = footprint_of(model, inputs, inputs.shapes, entry_point(model).call)
     require_room(model, inputs.shapes, found)
-    if any(tensor.is_meta for tensor in inputs.values):
-        pairs = zip(inputs.tensors, inputs.values, strict=True)
-        tensors = [info.dummy().to(device_of(model)) if t.is_meta else t for info, t in pairs]
-        inputs.args, inputs.kwargs = inputs.arguments_with(tensors)
+    pairs = zip(inputs.tensors, inputs.values, strict=True)
+    return inputs.holding([dummy_for(i).to(device_of(model)) if t.is_meta else t for i, t in pairs])
 
 
-def _watched(model: nn.Module, inputs: Inputs) -> Outcome:
-    _fill_blanks(model, inputs)
+def _watched(model: nn.Module, inputs: Arguments) -> Outcome:
     tensors = [tensor.detach().to(device_of(model), copy=True) for tensor in inputs.values]
     args, kwargs = inputs.arguments_with(tensors)
     return watch(model, tensors, lambda: entry_point(model).call(*args, **kwargs))
 
 
-def _started(model: nn.Module, inputs: Inputs) -> TorchRunner:
-    """Call the model once, to learn its outputs and the ranges of its indices."""
-    outcome = _watched(model, inputs)
-    if not outcome.ok:
-        raise _refusal(model, inputs, outcome)
-    for index, limit in outcome.index_limits.items():
-        inputs.tensors[index].index_limit = limit
-    runner = TorchRunner(model, inputs)
-    runner.name_outputs(outcome.result)
-    return runner
-
-
-def _refusal(model: nn.Module, inputs: Inputs, outcome: Outcome) -> KitError:
-    given = "; ".join(f"{t.name}: {shape_text(t.shape)}, {t.dtype}" for t in inputs.tensors)
+def _refusal(model: nn.Module, inputs: Arguments, outcome: Outcome) -> KitError:
     lines = [
-        f"{type(model).__name__} doesn't take this input ({given}).",
+        f"{type(model).__name__} doesn't take this input ({inputs.tensors}).",
         f"  error  {outcome.reason}",
     ]
     if outcome.source:
         lines.append(f"  at     {outcome.source}")
     with suppress(KitError):
-        lines.append(f"  wants  {find_inputs(model, _EXPLAIN_TIME).call}")
+        lines.append(f"  wants  {find_inputs(model, _EXPLAIN_TIME).as_python()}")
         lines.append(
             "Leave the input out to use that one. kit.infer_inputs(model) lists the rules."
         )

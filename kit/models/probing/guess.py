@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from kit.models.calling.arguments import dtype_name, make_tensor
 from kit.models.calling.borrowing import device_of, float_type_of, parameters_of
-from kit.models.calling.inputs import dtype_name, make_tensor
 from kit.models.calling.trees import Path
 
 Guess = dict[str, Any]  # parameter name to a Leaf, a constant, or lists and dicts of those

@@ -11,6 +11,8 @@ from torch.fx import GraphModule
 from kit.core import progress
 from kit.core.errors import KitError
 from kit.core.process.quiet import captured
+from kit.core.signature import Signature
+from kit.models.calling.arguments import Arguments
 from kit.models.calling.borrowing import borrowed
 from kit.models.calling.inputs import Inputs
 from kit.models.calling.torch_runner import TorchRunner
@@ -37,35 +39,30 @@ def infer_inputs(model: Any, *, time_limit: float = TIME_LIMIT) -> Inputs:
         inputs = find_inputs(module, time_limit)
         progress.step("Trying other sizes")
         with captured(io.StringIO()):
-            runner = TorchRunner(module, inputs)
-            for info, axis in zip(inputs.tensors, batch_axes(runner), strict=True):
-                info.batch_axis = axis
-            describe_axes(runner, min(deadline, time.monotonic() + _AXIS_TIME))
-    return inputs
+            batch = dict(enumerate(batch_axes(TorchRunner(module, inputs))))
+            runner = TorchRunner(module, inputs.noting("batch_axis", batch))
+            probed = describe_axes(runner, min(deadline, time.monotonic() + _AXIS_TIME))
+    pairs = zip(probed, runner.signature, strict=True)
+    tensors = Signature(replace(tensor, role=seen.role) for tensor, seen in pairs)
+    return Inputs(inputs.args, inputs.kwargs, tensors, inputs.as_python())
 
 
-def find_inputs(model: nn.Module, time_limit: float = TIME_LIMIT) -> Inputs:
+def find_inputs(model: nn.Module, time_limit: float = TIME_LIMIT) -> Arguments:
     """Working arguments for a borrowed model, without the study of their axes."""
     progress.step("Finding the model's input")
     stored = getattr(model, "example_inputs", None)  # an exported program's
     if isinstance(model, GraphModule) and stored:
-        inputs = Inputs.of(model, *stored)
-        inputs.call = inputs.as_python()
-        return inputs
+        return Arguments.of(model, *stored)
     with captured(io.StringIO()):
         search = Search(model, time.monotonic() + time_limit)
         best = search.run()
         if not best.outcome.ok:
             raise _not_found(model, best, len(search.tried), time_limit)
         best = _as_list_of_samples(model, best)
-        inputs = Inputs.of(model, *arguments(model, best.guess))
-        for index, limit in best.outcome.index_limits.items():
-            inputs.tensors[index].index_limit = limit
-        for index in best.outcome.byte_scaled:
-            inputs.tensors[index].scale = 255
-        _fill_ranges(model, inputs)
-    inputs.call = inputs.as_python()
-    return inputs
+        inputs = Arguments.of(model, *arguments(model, best.guess))
+        inputs = inputs.noting("index_limit", best.outcome.index_limits)
+        inputs = inputs.noting("scale", dict.fromkeys(best.outcome.byte_scaled, 255))
+        return _over_their_ranges(model, inputs)
 
 
 def _as_list_of_samples(model: nn.Module, found: Attempt) -> Attempt:
@@ -80,21 +77,21 @@ def _as_list_of_samples(model: nn.Module, found: Attempt) -> Attempt:
     return attempt if attempt.outcome.ok else found
 
 
-def _fill_ranges(model: nn.Module, inputs: Inputs) -> None:
+def _over_their_ranges(model: nn.Module, inputs: Arguments) -> Arguments:
     """Probing used small numbers. Spread the data over its real range, if the model takes that."""
     if not any(info.index_limit or info.scale != 1 for info in inputs.tensors):
-        return
+        return inputs
     tensors = inputs.dummies()
     try:
         TorchRunner(model, inputs).call(tensors)
     except RunError:
-        return
-    inputs.args, inputs.kwargs = inputs.arguments_with(tensors)
+        return inputs
+    return inputs.holding(tensors)
 
 
 def _not_found(model: nn.Module, best: Attempt, tries: int, time_limit: float) -> KitError:
     outcome = best.outcome
-    closest = Inputs.of(model, *arguments(model, best.guess))
+    closest = Arguments.of(model, *arguments(model, best.guess))
     lines = [
         f"No input was found for {type(model).__name__} ({tries} tries, {time_limit:g} s allowed).",
         f"  closest  {closest.as_python()}",

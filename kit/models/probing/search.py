@@ -20,9 +20,9 @@ from kit.core import foreign_text
 from kit.core.limits import MAX_GUESS_BYTES, MAX_GUESS_ELEMENTS
 from kit.core.process.memory import free_memory, is_everyday
 from kit.models.calling import trees
+from kit.models.calling.arguments import Arguments, dtype_name
 from kit.models.calling.borrowing import float_type_of, parameters_of
 from kit.models.calling.footprint import rehearse
-from kit.models.calling.inputs import Inputs, dtype_name
 from kit.models.calling.watch import Outcome, WrongRank, watch
 from kit.models.probing.guess import (
     Guess,
@@ -126,7 +126,7 @@ class Search:
         """A costly guess is run only if it fits, and a call without values doesn't refute it."""
         if is_everyday([leaf.shape for _, leaf in leaves_of(guess)]):
             return True
-        form = Inputs.of(self.model, *arguments(self.model, guess))
+        form = Arguments.of(self.model, *arguments(self.model, guess))
         found, refuted = rehearse(self.model, form, form.shapes)
         return found.bytes <= MAX_GUESS_BYTES or (not refuted and found.bytes < free_memory())
 

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from kit.core.errors import KitError
 from kit.core.specs import shape_text
+from kit.models.calling.arguments import Arguments
 from kit.models.calling.borrowing import borrowed, unwrap
-from kit.models.calling.inputs import Inputs
 from kit.models.calling.tracer import Failure, Layer, Shape, Trace, Tracer
-from kit.models.probing.axes import axis_names
 from kit.models.probing.example import form_of, plain_form
 from kit.models.probing.inference import find_inputs
 from kit.models.tracing.size_search import Shapes, nearest_working, resized
@@ -40,7 +39,7 @@ def trace_shapes(model: Any, inputs: Any = None) -> "ShapeTrace":
 class Sizer:
     """One model and one form of input, traced at one size after another."""
 
-    def __init__(self, model: Any, form: Inputs) -> None:
+    def __init__(self, model: Any, form: Arguments) -> None:
         self.tracer = Tracer(unwrap(model), form)
         self.names = [info.name for info in form.tensors]
         self._ran: Shapes | None = None
@@ -73,13 +72,13 @@ class Sizer:
             ):
                 working = self._found.shapes
             else:
-                result.wants = self._found.call
+                result.wants = self._found.as_python()
         nearest = nearest_working(self.tracer, shapes, working) if working else []
         result.nearest = [dict(zip(self.names, other, strict=True)) for other in nearest]
         return result
 
     @cached_property
-    def _found(self) -> Inputs | None:
+    def _found(self) -> Arguments | None:
         with suppress(KitError):
             return find_inputs(self.tracer.model, _SEARCH_TIME)
         return None
@@ -87,11 +86,7 @@ class Sizer:
     def places(self, axis: str | int | Sequence[str | int]) -> list[tuple[int, int]]:
         """The (input, axis) pairs meant by names such as "height", or by the first input's axes."""
         wanted = [axis] if isinstance(axis, str | int) else list(axis)
-        names = [
-            [a.name for a in info.axes]
-            or axis_names(replace(info, batch_axis=0 if info.shape else None))
-            for info in self.tracer.form.tensors
-        ]
+        names = [info.axis_names for info in self.tracer.form.tensors]
         wanted = [
             names[0][a] if isinstance(a, int) and abs(a + 0.5) < len(names[0]) else a
             for a in wanted

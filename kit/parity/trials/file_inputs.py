@@ -7,13 +7,13 @@ import numpy as np
 from kit.core.datafiles import fit_picture
 from kit.core.errors import KitError
 from kit.core.process.memory import inputs_text, require_dummy, require_memory
+from kit.core.signature import Signature, TensorSpec
 from kit.core.specs import InputSpec, match_names, parse_specs, shape_text
 from kit.graph.onnx_file import OnnxFile, Port
 from kit.graph.shapes.footprint import footprint_of, run_on
 from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.shapes.sizes import furthest_sizes
 from kit.graph.walk import all_nodes, all_tensors
-from kit.parity.trials.data import Slot
 
 _KEEPS_INDICES = {"Cast", "Reshape", "Identity", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
 
@@ -27,19 +27,14 @@ def axis_names(port: Port) -> dict[int, str]:
     }
 
 
-def batch_name(axes: list[dict[int, str]]) -> str | None:
-    names = [name for named in axes for name in named.values() if "batch" in name.lower()]
-    return next(iter(names + [named[0] for named in axes if 0 in named]), None)
-
-
 def specs_for(file: OnnxFile, given: Any) -> dict[str, InputSpec]:
     if given is None:
         return {}
-    specs = parse_specs(getattr(given, "values", None) if hasattr(given, "kwargs") else given)
+    specs = parse_specs(given.values if hasattr(given, "kwargs") else given)
     return match_names(specs, [port.name for port in file.inputs], file.path.name)
 
 
-def slots_for(file: OnnxFile, given: Any) -> list[Slot]:
+def signature_of(file: OnnxFile, given: Any = None) -> Signature:
     """The dynamic axes that `given` leaves open get sizes that the graph takes."""
     specs, limits = specs_for(file, given), index_limits(file)
     engine, sizes = ShapeEngine(file), sizes_given(file, specs)
@@ -47,13 +42,13 @@ def slots_for(file: OnnxFile, given: Any) -> list[Slot]:
     shapes = {port.name: _shape(port, specs.get(port.name), sizes) for port in file.inputs}
     needed = footprint_of(run_on(engine, shapes)).bytes
     require_memory(needed, f"Running {file.path.name} on {inputs_text(shapes.values())}")
-    rng, slots = np.random.default_rng(1), []
+    rng, tensors = np.random.default_rng(1), []
     for port in file.inputs:
-        spec, axes = specs.get(port.name), axis_names(port)
+        spec = specs.get(port.name)
         example = _example(port, spec, shapes[port.name], limits.get(port.name), rng)
-        axes = {axis: name for axis, name in axes.items() if axis < example.ndim}
-        slots.append(Slot(port.name, example, axes, limits.get(port.name)))
-    return slots
+        tensor = TensorSpec(port.name, (), port.dtype, index_limit=limits.get(port.name))
+        tensors.append(tensor.holding(example).freed(axis_names(port)))
+    return Signature(tensors).with_usual_batch()
 
 
 def sizes_given(file: OnnxFile, specs: dict[str, InputSpec]) -> dict[str, int]:

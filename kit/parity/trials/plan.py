@@ -9,7 +9,8 @@ import numpy as np
 
 from kit.core import progress
 from kit.core.process.memory import TooLarge
-from kit.parity.trials.data import NEGATIVE, PHOTO, POSITIVE, SIMILAR, Slot, draw
+from kit.core.signature import Role, Signature
+from kit.parity.trials.data import NEGATIVE, PHOTO, POSITIVE, SIMILAR, draw_all
 from kit.parity.trials.room import require_room
 from kit.parity.trials.samples import Batch
 from kit.runtimes.runner import RunError, Runner
@@ -36,38 +37,41 @@ class Plan:
     """Yields trials one at a time, so that only one batch is in memory."""
 
     reference: Runner
-    slots: Sequence[Slot]
-    batch_axis: str | None = None
+    signature: Signature
     also_at: Sequence[Mapping[str, int]] = ()  # sizes that the caller has reason to doubt
     also_on: Sequence[tuple[str, list[np.ndarray]]] = ()  # and data, with its label
     brief: bool = False  # less new data, when every layer will be compared as well
     own_data: Iterable[Batch] = ()
+    made_up: bool = True  # False for the own data alone
     # Axes at which the reference took no second size, each with what it said.
     stuck: dict[str, RunError] = field(default_factory=dict)
     refused: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.sizes = {
-            name: s.example.shape[axis] for s in self.slots for axis, name in s.axes.items()
-        }
+        self.sizes, self.batch_axis = self.signature.sizes, self.signature.batch
         self.too_large: dict[str, TooLarge] = {}  # by the sizes that were skipped
         self._rng = np.random.default_rng(0)
         self._sides = [self.reference]
-        require_room(self._sides, [slot.example.shape for slot in self.slots])
+        require_room(self._sides, self.signature.shapes)
 
     def against(self, candidate: Runner) -> Iterator[Trial]:
         """The trials for which both sides have the memory. Raises TooLarge for the example."""
         self._sides = [self.reference, candidate]
-        require_room(self._sides, [slot.example.shape for slot in self.slots])
+        require_room(self._sides, self.signature.shapes)
         return iter(self)
 
     def __iter__(self) -> Iterator[Trial]:
-        yield self._trial(EXAMPLE, self.sizes, [slot.example for slot in self.slots])
+        if self.made_up:
+            yield from self._made_up()
+        yield from map(self._own, self.own_data)
+
+    def _made_up(self) -> Iterator[Trial]:
+        yield self._trial(EXAMPLE, self.sizes, self.signature.examples)
         batch = self.batch_axis
         small = self.sizes | ({batch: 1} if batch else {})
-        light = sum(math.prod(slot.shape_at(small)) for slot in self.slots) < _LIGHT_INPUT
-        kinds = [SIMILAR, *[NEGATIVE] * any(s.is_float for s in self.slots), POSITIVE]
-        kinds += [PHOTO] * any(slot.is_picture for slot in self.slots)
+        light = sum(map(math.prod, self.signature.shapes_at(small))) < _LIGHT_INPUT
+        kinds = [SIMILAR, *[NEGATIVE] * any(t.is_float for t in self.signature), POSITIVE]
+        kinds += [PHOTO] * (self._lifelike == PHOTO)
         if self.brief and not light:  # it takes two inputs of one size to see the output respond
             kinds = kinds[: 1 if small == self.sizes else 2]
         for kind in kinds + [SIMILAR] * (3 if light else 0):
@@ -90,11 +94,9 @@ class Plan:
                 yield from self._drawn(SIMILAR, small | dict(sizes))
         for label, arrays in self.also_on:
             yield self._trial(label, self.sizes, arrays)
-        yield from map(self._own, self.own_data)
 
     def _own(self, batch: Batch) -> Trial:
-        pairs = zip(self.slots, batch.arrays, strict=True)
-        sizes = {name: array.shape[axis] for s, array in pairs for axis, name in s.axes.items()}
+        sizes = self.signature.sizes_in(array.shape for array in batch.arrays)
         try:
             return replace(self._trial(batch.label, sizes, batch.arrays), samples=batch)
         except RunError as error:
@@ -102,7 +104,7 @@ class Plan:
 
     @property
     def _lifelike(self) -> str:
-        return PHOTO if any(slot.is_picture for slot in self.slots) else SIMILAR
+        return PHOTO if any(t.role == Role.IMAGE for t in self.signature) else SIMILAR
 
     def _other_sizes(
         self, name: str, candidates: list[int], wanted: int, base: dict[str, int]
@@ -131,11 +133,9 @@ class Plan:
 
     def _drawn(self, kind: str, sizes: dict[str, int]) -> list[Trial]:
         """One trial, or none if there is no memory for it."""
-        shapes = [slot.shape_at(sizes) for slot in self.slots]
-        pairs = zip(self.slots, shapes, strict=True)
         try:
-            require_room(self._sides, shapes)
-            return [self._trial(kind, sizes, [draw(s, at, kind, self._rng) for s, at in pairs])]
+            require_room(self._sides, self.signature.shapes_at(sizes))
+            return [self._trial(kind, sizes, draw_all(self.signature, sizes, kind, self._rng))]
         except TooLarge as error:
             self.too_large.setdefault(_sizes_text(sizes) or kind, error)
             return []

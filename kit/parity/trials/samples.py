@@ -1,7 +1,7 @@
 """People's own data, read one sample at a time and fitted to a model's inputs."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,9 +13,8 @@ from PIL import Image
 from kit.core.datafiles import DATA_SUFFIXES, fit_picture, read_arrays
 from kit.core.errors import KitError, first_line
 from kit.core.files import as_path
+from kit.core.signature import Role, Signature, TensorSpec
 from kit.core.specs import shape_text
-from kit.parity.trials.data import Slot
-from kit.parity.trials.file_inputs import batch_name
 from kit.render.blocks import count, listed
 
 Preprocess = Callable[[Any], Any]
@@ -36,17 +35,16 @@ class Batch:
 class Samples:
     """Yields batches of one sample, or of the fixed batch that the inputs have."""
 
-    def __init__(self, data: Any, slots: Sequence[Slot], preprocess: Preprocess | None) -> None:
-        if not slots:
+    def __init__(self, data: Any, signature: Signature, preprocess: Preprocess | None) -> None:
+        if not signature:
             raise KitError("The model has no inputs, so it can't be run on data.")
-        self.data, self.slots, self.preprocess = data, slots, preprocess
+        self.data, self.signature, self.preprocess = data, signature, preprocess
         self.unreadable: dict[str, str] = {}  # by file, why
-        batch = batch_name([slot.axes for slot in slots])
-        self._axes = [_batch_axis(slot, batch) for slot in slots]
+        self._axes = [_batch_axis(tensor) for tensor in signature]
         fixed = [
-            slot.example.shape[axis]
-            for slot, axis in zip(slots, self._axes, strict=True)
-            if axis is not None and axis not in slot.axes
+            tensor.shape[axis]
+            for tensor, axis in zip(signature, self._axes, strict=True)
+            if axis is not None and axis not in tensor.dynamic
         ]
         self._size = fixed[0] if fixed else 1
 
@@ -99,9 +97,9 @@ class Samples:
     def _is_one_item(self, data: Any) -> bool:
         if isinstance(data, tuple) and all(hasattr(part, "shape") for part in data):
             # Arrays for several inputs, or samples beside their labels.
-            return len(self.slots) > 1 or len({len(part.shape) for part in data}) > 1
+            return len(self.signature) > 1 or len({len(part.shape) for part in data}) > 1
         if hasattr(data, "shape") and not self.preprocess:
-            return len(data.shape) < self.slots[0].example.ndim + (self._axes[0] != 0)
+            return len(data.shape) < self.signature[0].example.ndim + (self._axes[0] != 0)
         return isinstance(data, Mapping | Image.Image)
 
     def _files(self, path: Path) -> Iterator[tuple[str, Any]]:
@@ -130,20 +128,20 @@ class Samples:
 
     def _rows(self, name: str, item: Any) -> list[list[np.ndarray]]:
         if self.preprocess:
-            given = self._inputs_in(name, item)[0] if len(self.slots) == 1 else item
+            given = self._inputs_in(name, item)[0] if len(self.signature) == 1 else item
             try:
                 item = self.preprocess(given)
             except Exception as error:
                 raise KitError(f"preprocess fails on {name}: {first_line(error)}") from error
-        parts = zip(self._inputs_in(name, item), self.slots, self._axes, strict=True)
-        columns = [_split(name, value, slot, axis) for value, slot, axis in parts]
+        parts = zip(self._inputs_in(name, item), self.signature, self._axes, strict=True)
+        columns = [_split(name, value, tensor, axis) for value, tensor, axis in parts]
         if len(set(map(len, columns))) > 1:
             raise KitError(f"The inputs in {name} hold different numbers of samples.")
         return [list(row) for row in zip(*columns, strict=True)]
 
     def _inputs_in(self, name: str, item: Any) -> list[Any]:
         """One value for each input. Whatever follows them is taken for labels."""
-        names = [slot.name for slot in self.slots]
+        names = [tensor.name for tensor in self.signature]
         if isinstance(item, Mapping):
             if all(key in item for key in names):
                 return [item[key] for key in names]
@@ -165,15 +163,16 @@ class Samples:
 _LABELS = ("label", "labels", "target", "targets", "y")
 
 
-def _batch_axis(slot: Slot, batch: str | None) -> int | None:
-    named = [axis for axis, name in slot.axes.items() if name == batch]
-    lone_picture = slot.example.ndim == 3 and slot.is_picture and slot.example.shape[0] == 3
-    return named[0] if named else None if lone_picture or not slot.example.ndim else 0
+def _batch_axis(tensor: TensorSpec) -> int | None:
+    if tensor.batch_axis in tensor.dynamic:
+        return tensor.batch_axis
+    lone_picture = len(tensor.shape) == 3 and tensor.role == Role.IMAGE and tensor.shape[0] == 3
+    return None if lone_picture or not tensor.shape else 0
 
 
-def _split(name: str, value: Any, slot: Slot, axis: int | None) -> list[np.ndarray]:
+def _split(name: str, value: Any, tensor: TensorSpec, axis: int | None) -> list[np.ndarray]:
     """The samples in one value, each with a batch axis of 1."""
-    example = slot.example
+    example = tensor.example
     shape = [1 if index == axis else size for index, size in enumerate(example.shape)]
     if isinstance(value, Image.Image):
         return [fit_picture(np.asarray(value.convert("RGB")), shape, example.dtype.name)]
@@ -185,15 +184,15 @@ def _split(name: str, value: Any, slot: Slot, axis: int | None) -> list[np.ndarr
     if axis is not None and array.ndim == example.ndim - 1:
         array = np.expand_dims(array, axis)
     fits = array.ndim == example.ndim and all(
-        index == axis or index in slot.axes or array.shape[index] == size
+        index == axis or index in tensor.dynamic or array.shape[index] == size
         for index, size in enumerate(shape)
     )
     # Bytes for a float input may mean 0 to 255 or 0 to 1, and only the user knows which.
-    unscaled = array.dtype == np.uint8 and slot.is_float and slot.is_picture
+    unscaled = array.dtype == np.uint8 and tensor.is_float and tensor.role == Role.IMAGE
     if unscaled or not (fits and np.can_cast(array.dtype, example.dtype, "same_kind")):
-        wanted = shape_text([slot.axes.get(a, size) for a, size in enumerate(example.shape)])
+        wanted = shape_text([tensor.dynamic.get(a, size) for a, size in enumerate(example.shape)])
         raise KitError(
-            f"{name} is {given}, and the input {slot.name!r} takes {wanted}, {example.dtype}. "
+            f"{name} is {given}, and the input {tensor.name!r} takes {wanted}, {example.dtype}. "
             "Pass preprocess=, a function that converts it."
         )
     array = array.astype(example.dtype, order="C")

@@ -1,0 +1,52 @@
+"""A runner for a side that may be a model or a file. Only a model brings in torch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from kit.core.errors import KitError
+from kit.core.files import existing_file, unquote
+from kit.core.formats import Format, format_of
+from kit.core.signature import Signature
+from kit.graph.onnx_file import OnnxFile
+from kit.parity.trials.file_inputs import signature_of
+from kit.runtimes.onnx_runtime import OrtRunner
+from kit.runtimes.opening import open_to_run
+from kit.runtimes.runner import RunError, Runner
+
+
+def is_onnx_file(side: Any) -> bool:
+    if not isinstance(side, str | Path):
+        return hasattr(side, "status")
+    with suppress(KitError):  # it may be a model's name
+        if format_of(existing_file(side)) is Format.ONNX:
+            return True
+    return unquote(str(side)).lower().endswith(".onnx")
+
+
+@contextmanager
+def reference_side(side: Any, file: OnnxFile, inputs: Any) -> Iterator[tuple[Runner, Signature]]:
+    """A runner for the reference, and example inputs for it and for `file`."""
+    if is_onnx_file(side):
+        yield _file_side(open_to_run(side), file, inputs)
+        return
+    from kit.models.side import model_side
+
+    with model_side(side, file, inputs) as found:
+        yield found
+
+
+def _file_side(reference: OnnxFile, file: OnnxFile, inputs: Any) -> tuple[Runner, Signature]:
+    try:
+        runner = OrtRunner(reference, label=reference.name)
+    except RunError as error:
+        raise KitError(f"ONNX Runtime can't load {reference.path.name}: {error}") from error
+    # An axis is free only if it is free in both, and one file's fixed size serves the other.
+    both = reference.copy()
+    for value, port in zip(both.inputs, file.inputs, strict=False):
+        declared = next(v for v in both.model.graph.input if v.name == value.name)
+        for dim, theirs in zip(declared.type.tensor_type.shape.dim, port.shape or (), strict=False):
+            if isinstance(theirs, int) and dim.dim_value <= 0:
+                dim.dim_value = theirs
+    return runner, signature_of(both, inputs)
