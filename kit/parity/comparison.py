@@ -43,6 +43,7 @@ class TrialResult:
     problem: str = ""
     tolerance_used: dict[str, float] = field(default_factory=dict)  # by output
     own_data: bool = False
+    top1_agreement: dict[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(repr=False, eq=False)

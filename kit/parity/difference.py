@@ -33,11 +33,6 @@ def error_between(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
     return np.where(same, 0, np.maximum(error, reference.dtype.kind in "iu"))
 
 
-def share_of_tolerance(error: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(error == 0, 0, error / allowed)
-
-
 def measure(reference: np.ndarray, candidate: np.ndarray, tolerance: Tolerance) -> Difference:
     if reference.shape != candidate.shape:
         shapes = shape_text(candidate.shape), shape_text(reference.shape)
@@ -50,7 +45,7 @@ def measure(reference: np.ndarray, candidate: np.ndarray, tolerance: Tolerance) 
         return Difference(reference.shape, tolerance_used=0)
     ours, theirs = reference.astype(np.float64), candidate.astype(np.float64)
     error = error_between(reference, candidate)
-    used = share_of_tolerance(error, tolerance.allowed(ours))
+    used = tolerance.used(reference, error)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     a, b = ours[finite], theirs[finite]
     norms = np.sqrt(np.square(a).sum()), np.sqrt(np.square(b).sum())

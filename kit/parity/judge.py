@@ -1,5 +1,6 @@
 """Running a candidate on a plan's trials, and deciding how much that proves."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
@@ -14,6 +15,8 @@ from kit.parity.worst_samples import results_for
 from kit.render.blocks import count, listed
 from kit.render.result import Status
 from kit.runtimes.runner import RunError, Runner
+
+Tolerances = Tolerance | Sequence[Tolerance] | None  # for the floats, for each output, or by type
 
 
 @dataclass
@@ -41,7 +44,7 @@ class _Evidence:
             self.responds = bool(measure(first, values, found.tolerance).problem)
 
 
-def judge(plan: Plan, candidate: Runner, tolerance: Tolerance | None = None) -> Comparison:
+def judge(plan: Plan, candidate: Runner, tolerance: Tolerances = None) -> Comparison:
     """Raises RunError if the reference refuses the example itself."""
     result = Comparison("passed", "", plan.reference.label, candidate.label)
     evidence: dict[str, _Evidence] = {}
@@ -58,6 +61,7 @@ def judge(plan: Plan, candidate: Runner, tolerance: Tolerance | None = None) -> 
         for output in outputs:
             evidence.setdefault(output.name, _Evidence()).add(trial, output)
             row.tolerance_used[output.name] = output.tolerance_used
+            row.top1_agreement[output.name] = output.top1_agreement
             if output.problem and not row.problem:
                 row.problem = f"{output.name} {output.problem}"
         if trial.samples:
@@ -124,7 +128,7 @@ def _lead_with_worst_sample(result: Comparison, trial: Trial, problem: str) -> N
 
 
 def _compare_outputs(
-    reference: Runner, candidate: Runner, trial: Trial, tolerance: Tolerance | None
+    reference: Runner, candidate: Runner, trial: Trial, tolerance: Tolerances
 ) -> list[OutputComparison]:
     got, wanted = candidate.run(trial.arrays), trial.expected
     if len(got) != len(wanted):
@@ -134,10 +138,13 @@ def _compare_outputs(
         names = [f"output_{index}" for index in range(len(got))]
     got = aligned(wanted, got, [name in candidate.unordered_outputs for name in names])
     outputs = []
-    for name, ours, theirs in zip(names, wanted, got, strict=True):
+    for index, (name, ours, theirs) in enumerate(zip(names, wanted, got, strict=True)):
         types = {*reference.float_types, *candidate.float_types, theirs.dtype.name}
         limit = tolerance_for(ours.dtype, types)
-        limit = tolerance if tolerance and limit != EXACT else limit
+        if isinstance(tolerance, Sequence):
+            limit = tolerance[index]
+        elif tolerance and limit != EXACT:
+            limit = tolerance
         found = measure(ours, theirs, limit)
         if name in candidate.unordered_outputs:  # a box's four sides are no class scores
             found.top1_agreement = found.top5_agreement = None

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from kit.parity.comparison import Comparison, OutputComparison
-from kit.parity.difference import error_between, share_of_tolerance
+from kit.parity.difference import error_between
 from kit.parity.tolerance import EXACT
 from kit.render.figures import BLUE, INK, RED, new_figure, plain_log_axis
 
@@ -26,7 +26,7 @@ def overview(result: Comparison, output: OutputComparison) -> Figure:
             histogram.text(0, 0.5, f"No values to pair: it {output.problem or 'has no numbers'}.")
         else:
             error = error_between(ours, theirs)
-            used = share_of_tolerance(error, output.tolerance.allowed(ours.astype(np.float64)))
+            used = output.tolerance.used(ours, error)
             _histogram(histogram, used)
             _scatter(scatter, result, output, used)
             heat_map(heat, error, "Where the error lies")

@@ -35,10 +35,47 @@ class Tolerance:
         scale = max(ordinary.mean(), ordinary.max() / 100) if ordinary.size else 0
         return self.rtol * size + self.atol * scale
 
+    def used(self, reference: np.ndarray, error: np.ndarray) -> np.ndarray:
+        """Each element's error, over what it is allowed."""
+        return _share(error, self.allowed(reference.astype(np.float64)))
+
     def __str__(self) -> str:
         if self == EXACT:
             return "exactly equal"
         return f"{self.rtol:g} of each value + {self.atol:g} of the output's mean size"
+
+
+@dataclass(frozen=True)
+class SampleTolerance(Tolerance):
+    """A sample as a whole may be off by `rtol` of its norm. Of integers, that share may differ."""
+
+    # An answer that happens to lie near zero is judged by the size that answers usually have.
+    usual_size: float = 0
+    by_row: bool = True  # False where the first axis isn't the batch
+
+    def errors(self, reference: np.ndarray, error: np.ndarray) -> np.ndarray:
+        """Each sample's relative error."""
+        rows = len(reference) if self.by_row else 1
+        if reference.dtype.kind != "f":
+            return (error > 0).reshape(rows, -1).mean(axis=1)
+        sizes = np.maximum(sizes_of(reference, rows), self.usual_size)
+        return np.sqrt(np.square(error).reshape(rows, -1).mean(axis=1)) / np.where(sizes, sizes, 1)
+
+    def used(self, reference: np.ndarray, error: np.ndarray) -> np.ndarray:
+        shares = _share(self.errors(reference, error), np.array(self.rtol))
+        return np.repeat(shares, error.size // shares.size).reshape(error.shape)
+
+
+def sizes_of(values: np.ndarray, rows: int) -> np.ndarray:
+    """The root mean square of each row's finite numbers."""
+    values = values.astype(np.float64).reshape(rows, values.size // rows)
+    finite = np.isfinite(values)
+    return np.sqrt(np.square(values).sum(axis=1, where=finite) / np.maximum(finite.sum(axis=1), 1))
+
+
+def _share(error: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(error == 0, 0, error / allowed)
 
 
 EXACT = Tolerance(0, 0)

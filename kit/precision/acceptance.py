@@ -1,14 +1,14 @@
-"""Whether a file of lower precision is close enough to the fp32 file."""
+"""The tolerance that a lower precision is given, and what the judge finds with it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kit.parity.detections import aligned
-from kit.parity.difference import error_between, measure
-from kit.parity.tolerance import EXACT
-from kit.parity.trials.samples import Batch
+from kit.parity.difference import error_between
+from kit.parity.judge import judge
+from kit.parity.tolerance import SampleTolerance, sizes_of
+from kit.parity.trials.plan import Plan
 from kit.runtimes.runner import RunError, Runner
 
 LIMITS = {"fp16": 0.01, "int8": 0.05}
@@ -25,78 +25,60 @@ class OutputError:
     def problem(self, precision: str) -> str:
         if np.isinf(self.error):
             return f"{self.name} has NaN, Inf or another shape on {self.sample}"
+        if self.error <= _allowed(precision, self.response):
+            return ""
         off = f"{self.name} is off by {self.error:.2%} on {self.sample}"
         if self.error > LIMITS[precision]:
             return f"{off}, and {precision} is allowed {LIMITS[precision]:.0%}"
-        # A large bias would otherwise let a file pass that has lost all that follows the input.
-        if self.response and self.error > self.response / 2:
-            return f"{off}, and changes by only {self.response:.2%} from one sample to another"
-        return ""
+        return f"{off}, and changes by only {self.response:.2%} from one sample to another"
 
 
-@dataclass
-class _Measured:
-    """One output on one sample. The figures are root mean squares."""
-
-    sample: str
-    batch: Batch
-    size: float
-    error: float
-    response: float
-    top1: float | None
+def _allowed(precision: str, response: float) -> float:
+    """A large bias would otherwise let a file pass that has lost all that follows the input."""
+    return min(LIMITS[precision], response / 2 or np.inf)
 
 
 def output_errors(
-    exact: Runner, lowered: Runner, batches: Sequence[Batch]
-) -> tuple[list[OutputError], Batch]:
-    """Each output's error, and the batch with the largest."""
-    found = []
-    for name, rows in _measure_all(exact, lowered, batches).items():
-        # An answer that happens to lie near zero is judged by the size that answers usually have.
-        usual = float(np.median([row.size for row in rows]))
-        scales = np.array([max(row.size, usual) or 1 for row in rows])
-        errors = np.array([row.error for row in rows]) / scales
-        response = np.array([row.response for row in rows]) / scales
-        tops = [row.top1 for row in rows if row.top1 is not None]
-        worst, top1 = rows[errors.argmax()], float(np.mean(tops)) if tops else None
-        output = OutputError(name, float(errors.max()), worst.sample, float(response.max()), top1)
-        found.append((output, worst.batch))
-    telling = max(found, key=lambda pair: pair[0].error)[1] if found else batches[0]
-    return [output for output, _ in found], telling
+    plan: Plan, lowered: Runner, precision: str
+) -> tuple[list[OutputError], list[np.ndarray]]:
+    """Each output's error on the plan's own data, and the input with the largest."""
+    usual = _usual_answers(plan)
+    limits = [replace(limit, rtol=_allowed(precision, response)) for limit, response in usual]
+    comparison, found = judge(plan, lowered, limits), []
+    if failure := next((t.problem for t in comparison.trials if not t.tolerance_used), None):
+        raise RunError(failure.removeprefix(f"{lowered.label} fails: "))
+    batches = {t.label: batch for t, batch in zip(comparison.trials, plan.own_data, strict=True)}
+    for output, limit, (_, response) in zip(comparison.outputs, limits, usual, strict=True):
+        batch = batches[output.trial]
+        sample, ours, theirs = batch.label, output.reference, output.candidate
+        if limit.by_row and ours.size and ours.shape == theirs.shape:
+            errors = limit.errors(ours, error_between(ours, theirs))
+            sample = batch.names[errors[: len(batch.names)].argmax()]
+        tops = [trial.top1_agreement[output.name] for trial in comparison.trials]
+        top1 = None if None in tops else float(np.mean(np.array(tops)))
+        error = output.tolerance_used * limit.rtol
+        found.append(OutputError(output.name, error, sample, response, top1))
+    assert comparison.telling_trial
+    return found, comparison.telling_trial.arrays
 
 
-def _measure_all(
-    exact: Runner, lowered: Runner, batches: Sequence[Batch]
-) -> dict[str, list[_Measured]]:
-    measured: dict[str, list[_Measured]] = {}
+def _usual_answers(plan: Plan) -> list[tuple[SampleTolerance, float]]:
+    """For each output of fp32: how a sample is measured, and how far its samples lie apart."""
+    sizes, changes = defaultdict(list), defaultdict(list)
     first: dict[tuple, np.ndarray] = {}
-    for batch in batches:
-        wanted, got, names = exact.run(batch.arrays), lowered.run(batch.arrays), exact.output_names
-        if len(got) != len(wanted):
-            raise RunError(f"it gives {len(got)} outputs, and should give {len(wanted)}")
-        if len(names) != len(wanted):
-            names = [f"output_{index}" for index in range(len(wanted))]
-        got = aligned(wanted, got, [name in exact.unordered_outputs for name in names])
-        for name, all_ours, all_theirs in zip(names, wanted, got, strict=True):
-            rows = [(batch.label, all_ours, all_theirs)]
-            if all_ours.shape == all_theirs.shape and all_ours.shape[:1] == (batch.rows,):
-                rows = list(zip(batch.names, all_ours[:, None], all_theirs[:, None], strict=False))
-            for sample, ours, theirs in rows:
-                size = _rms(ours[np.isfinite(ours)]) if ours.dtype.kind == "f" else 1
-                response = _distance(ours, first.setdefault((name, ours.shape), ours))
-                top1 = measure(ours, theirs, EXACT).top1_agreement
-                row = _Measured(sample, batch, size, _distance(ours, theirs), response, top1)
-                measured.setdefault(name, []).append(row)
-    return measured
-
-
-def _distance(ours: np.ndarray, theirs: np.ndarray) -> float:
-    if ours.shape != theirs.shape:
-        return np.inf
-    if ours.dtype.kind != "f":
-        return float(np.mean(ours != theirs)) if ours.size else 0
-    return _rms(error_between(ours, theirs))
-
-
-def _rms(values: np.ndarray) -> float:
-    return float(np.sqrt(np.square(values, dtype=np.float64).mean())) if values.size else 0
+    by_row: dict[int, bool] = {}
+    for batch in plan.own_data:
+        for index, output in enumerate(plan.reference.run(batch.arrays)):
+            by_row[index] = by_row.get(index, True) and output.shape[:1] == (batch.rows,)
+            for row in output[:, None] if by_row[index] else [output]:
+                other = first.setdefault((index, row.shape), row)
+                change, is_float = error_between(row, other), row.dtype.kind == "f"
+                sizes[index].append(sizes_of(row, 1)[0] if is_float else 1)
+                changes[index].append(sizes_of(change, 1)[0] if is_float else np.mean(change > 0))
+    found = []
+    for index, own in sizes.items():
+        usual = float(np.median(own))
+        scales = np.maximum(own, usual)
+        response = float(np.max(changes[index] / np.where(scales, scales, 1)))
+        found.append((SampleTolerance(0, 0, usual, by_row[index]), response))
+    return found

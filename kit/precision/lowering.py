@@ -77,9 +77,10 @@ class Lowering:
         sizes = staged.stat().st_size, source.stat().st_size
         result = Precision("passed", "", self.precision, method, *sizes, self.keep, notes=notes)
         result.keep_fp32 = list(self.keep)
+        plan = Plan(exact, signature, own_data=judged, made_up=False)
         try:
             lowered = OrtRunner(OnnxFile.open(staged))
-            result.outputs, telling = output_errors(exact, lowered, judged)
+            result.outputs, telling = output_errors(plan, lowered, self.precision)
         except RunError as error:
             result.status, result.message = "failed", f"The {method} file doesn't run: {error}"
         else:
@@ -87,7 +88,7 @@ class Lowering:
             result.fp32_latency, result.latency = time_calls(calls, warmup=2, seconds=1)
             progress.step("Measuring each layer's loss")
             arrays = [batch.arrays for batch in fitted]
-            result.layers = layer_losses(file, self.precision, kept, arrays, telling.arrays)
+            result.layers = layer_losses(file, self.precision, kept, arrays, telling)
             _decide(result, sum(len(batch.names) for batch in judged))
         staged.replace(source)
         return result
