@@ -1,4 +1,4 @@
-"""Running a fixed file, and finding how much that proves."""
+"""Running a fixed file, and finding how far that verifies it."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,20 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kit.batching.plan import declared_batch, layouts
+from kit.batching.plan import declare_batch, declared_batch, layouts
 from kit.batching.stacking import StackedRunner
 from kit.core import foreign_text
 from kit.core.datafiles import fit_picture
 from kit.core.errors import KitError
+from kit.core.signature import Signature
 from kit.core.specs import InputSpec
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.stored_shapes import store_shapes
-from kit.graph.walk import declare, dims_of, fed_inputs
-from kit.parity.compare import is_onnx_file, reference_side
 from kit.parity.comparison import Comparison
 from kit.parity.judge import judge
-from kit.parity.trials.data import Slot
-from kit.parity.trials.file_inputs import batch_name, slots_for
+from kit.parity.sides import is_onnx_file, reference_side
+from kit.parity.trials.file_inputs import signature_of
 from kit.parity.trials.plan import Plan
 from kit.render.result import Status
 from kit.repairs.draft import Draft
@@ -28,84 +27,83 @@ from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError, Runner
 
 
-class Outcome(NamedTuple):
+class Verification(NamedTuple):
     status: Status
     proof: Proof
     message: str
     comparison: Comparison | None = None
 
 
-class Prover:
+class Verifier:
     """`fixed` is the draft as it was written to disk."""
 
     def __init__(self, original: OnnxFile, draft: Draft, fixed: OnnxFile, scratch: Path) -> None:
         self.original, self.draft, self.fixed, self.scratch = original, draft, fixed, scratch
 
-    def prove(self, specs: Mapping[str, InputSpec], reference: Any) -> Outcome:
+    def verify(self, specs: Mapping[str, InputSpec], reference: Any) -> Verification:
         try:
             runner = OrtRunner(self.fixed, label="the fixed file")
         except RunError as error:
             return self._unloadable(error)
         try:
             samples = _samples(self.fixed, specs)
-            slots = slots_for(self.fixed, samples)
+            signature = signature_of(self.fixed, samples)
         except KitError as error:
-            return Outcome("inconclusive", "none", f"The file was not run. {error}")
+            return Verification("inconclusive", "none", f"The file was not run. {error}")
         if reference is None:
-            return self._by_itself(runner, slots)
-        outcome = self._against(reference, runner, samples, slots)
+            return self._by_itself(runner, signature)
+        found = self._against(reference, runner, samples, signature)
         # A reference may have been run at one batch size only.
-        if outcome.status == "passed" and self.draft.plan and outcome.comparison:
-            batches = {trial.batch for trial in outcome.comparison.trials}
-            if len(batches) == 1 and any(slot.axes for slot in slots):
-                own = self._by_itself(runner, slots)
-                return own if own.status == "failed" else outcome
-        return outcome
+        if found.status == "passed" and self.draft.plan and found.comparison:
+            batches = {trial.batch for trial in found.comparison.trials}
+            if len(batches) == 1 and signature.sizes:
+                own = self._by_itself(runner, signature)
+                return own if own.status == "failed" else found
+        return found
 
-    def _unloadable(self, error: RunError) -> Outcome:
+    def _unloadable(self, error: RunError) -> Verification:
         message = f"ONNX Runtime can't load the fixed file: {error}"
         try:
             OrtRunner(self.original)
         except RunError as before:
             if str(before) == str(error) and foreign_text.lacks_operator(str(error)):
-                return Outcome("inconclusive", "none", f"The file was not run. {message}")
-        return Outcome("failed", "none", message)
+                return Verification("inconclusive", "none", f"The file was not run. {message}")
+        return Verification("failed", "none", message)
 
-    def _by_itself(self, runner: OrtRunner, slots: list[Slot]) -> Outcome:
+    def _by_itself(self, runner: OrtRunner, signature: Signature) -> Verification:
         draft = self.draft
         try:
-            comparison = _compared(self._runner_of(self.original, "the original"), runner, slots)
+            comparison = _compared(
+                self._runner_of(self.original, "the original"), runner, signature
+            )
             if comparison.ok or not draft.changes_numbers:
-                return _outcome(comparison, "stacked" if draft.plan else "original")
+                return _verification(comparison, "stacked" if draft.plan else "original")
             why = "The repair changes what the original computes"
         except RunError:
             why = "The original doesn't run"
         # What was done after the repairs can still be held against the repaired graph.
         try:
             repaired = self._runner_of(draft.repaired, "the repaired graph")
-            comparison = _compared(repaired, runner, slots)
+            comparison = _compared(repaired, runner, signature)
         except RunError as error:
-            return Outcome("failed", "none", f"The file still doesn't run: {error}")
+            return Verification("failed", "none", f"The file still doesn't run: {error}")
         if comparison.status == "failed" or (draft.plan and not comparison.ok):
-            return _outcome(comparison, "none")
+            return _verification(comparison, "none")
         if any(output.nan_counts[1] == output.candidate.size > 0 for output in comparison.outputs):
-            return Outcome("inconclusive", "none", "The file runs, and an output is all NaN.")
+            return Verification("inconclusive", "none", "The file runs, and an output is all NaN.")
         message = (
             f"The shapes now fit and the file runs, and that is all that is proved. {why}, "
             "so there is nothing to compare the numbers with."
         )
-        return Outcome("passed", "shapes fit", message, comparison if draft.plan else None)
+        return Verification("passed", "shapes fit", message, comparison if draft.plan else None)
 
     def _runner_of(self, file: OnnxFile, label: str) -> Runner:
         """The file, at the batch that it was made for where the fix changed that."""
         plan = self.draft.plan
         if plan or file is not self.original:
             file = file.copy()
-            for value in fed_inputs(file.model.graph) if plan else ():
-                if plan and value.name in plan.axes:
-                    dims = list(dims_of(value) or ())
-                    dims[plan.axes[value.name]] = plan.batch
-                    declare(value, value.type.tensor_type.elem_type, tuple(dims))
+            if plan:
+                declare_batch(file, plan.axes, plan.batch)
             store_shapes(file, refresh=True)
             file.save(path := self.scratch / f"{label}.onnx")
             file = OnnxFile.open(path)
@@ -113,13 +111,13 @@ class Prover:
         return StackedRunner(runner, plan.batch, plan, runner.input_names) if plan else runner
 
     def _against(
-        self, reference: Any, runner: OrtRunner, samples: Any, slots: list[Slot]
-    ) -> Outcome:
+        self, reference: Any, runner: OrtRunner, samples: Any, signature: Signature
+    ) -> Verification:
         try:
             if stacked := self._stacked_reference(reference, runner):
-                return _outcome(_compared(stacked, runner, slots), "reference")
-            with reference_side(reference, self.fixed, samples) as (theirs, their_slots):
-                return _outcome(_compared(theirs, runner, their_slots), "reference")
+                return _verification(_compared(stacked, runner, signature), "reference")
+            with reference_side(reference, self.fixed, samples) as (theirs, their_signature):
+                return _verification(_compared(theirs, runner, their_signature), "reference")
         except RunError as error:
             raise KitError(f"The reference can't be run on the file's input: {error}") from error
 
@@ -132,19 +130,19 @@ class Prover:
         axes = {names[name].name: axis for name, axis in plan.axes.items() if name in names}
         if any(len(names[n].shape or ()) <= a for n, a in plan.axes.items() if n in names):
             return None
-        batch = declared_batch(file, axes) if axes else None
+        batch = declared_batch(file, axes)
         if batch is None or batch == declared_batch(self.fixed, plan.axes):
             return None
         return StackedRunner(OrtRunner(file, label=file.name), batch, plan, runner.input_names)
 
 
-def _compared(reference: Runner, candidate: Runner, slots: list[Slot]) -> Comparison:
-    return judge(Plan(reference, slots, batch_name([slot.axes for slot in slots])), candidate)
+def _compared(reference: Runner, candidate: Runner, signature: Signature) -> Comparison:
+    return judge(Plan(reference, signature), candidate)
 
 
-def _outcome(comparison: Comparison, proof: Proof) -> Outcome:
+def _verification(comparison: Comparison, proof: Proof) -> Verification:
     message = comparison.message[:1].upper() + comparison.message[1:]
-    return Outcome(comparison.status, proof if comparison.ok else "none", message, comparison)
+    return Verification(comparison.status, proof if comparison.ok else "none", message, comparison)
 
 
 def _samples(fixed: OnnxFile, specs: Mapping[str, InputSpec]) -> dict[str, np.ndarray] | None:
@@ -156,7 +154,7 @@ def _samples(fixed: OnnxFile, specs: Mapping[str, InputSpec]) -> dict[str, np.nd
             continue
         data = spec.data
         if spec.picture:
-            usual = next(slot for slot in slots_for(fixed, None) if slot.name == port.name)
+            usual = next(tensor for tensor in signature_of(fixed) if tensor.name == port.name)
             data = fit_picture(data, usual.example.shape, port.dtype)
         elif port.name in axes and data.ndim == len(port.shape or ()):
             size = (port.shape or ())[axes[port.name]]

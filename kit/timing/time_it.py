@@ -12,9 +12,10 @@ from kit.core import progress
 from kit.core.errors import KitError
 from kit.core.files import system_errors_explained
 from kit.core.process.memory import TooLarge
-from kit.parity.compare import is_onnx_file, reference_side
-from kit.parity.trials.data import SIMILAR, Slot, draw
-from kit.parity.trials.file_inputs import batch_name, slots_for
+from kit.core.signature import Signature
+from kit.parity.sides import is_onnx_file, reference_side
+from kit.parity.trials.data import SIMILAR, draw
+from kit.parity.trials.file_inputs import signature_of
 from kit.parity.trials.room import require_room
 from kit.render.calls import recorded
 from kit.runtimes.onnx_runtime import OrtRunner
@@ -45,25 +46,28 @@ def time_it(
         reference, file = None, reference
     if file is None or hasattr(file, "forward"):
         raise KitError("The model goes first, and the file second: time_it(model, file).")
-    given: Any = _BATCHES if batches is None else batches
-    sizes = list(given) if isinstance(given, Iterable) else [given]
-    if not sizes or not all(_is_count(size, 1) for size in sizes):
-        raise KitError(f"batches are whole numbers from 1 up, not {batches!r}.")
+    sizes = _batch_sizes(_BATCHES if batches is None else batches)
     if not (_is_count(runs, 1) and _is_count(warmup, 0)):
         raise KitError(f"runs is 1 or more and warmup is 0 or more, not {runs!r} and {warmup!r}.")
     opened = open_to_run(file)
     context: Any = (
-        nullcontext((None, slots_for(opened, inputs)))
+        nullcontext((None, signature_of(opened, inputs)))
         if reference is None
         else reference_side(reference, opened, inputs)
     )
-    with progress.shown(), context as (other, slots):
+    with progress.shown(), context as (other, signature):
         runtime = OrtRunner(opened)
         if isinstance(other, OrtRunner):
-            same = other.label == opened.name
-            runtime.label = "the second file" if same else opened.name
+            runtime.label = "the second file" if other.label == opened.name else opened.name
         sides: list[Runner] = [other, runtime] if other else [runtime]
-        return _timed(sides, slots, sorted(set(map(int, sizes))), warmup, runs)
+        return _timed(sides, signature, sizes, warmup, runs)
+
+
+def _batch_sizes(batches: Any) -> list[int]:
+    sizes = list(batches) if isinstance(batches, Iterable) else [batches]
+    if not sizes or not all(_is_count(size, 1) for size in sizes):
+        raise KitError(f"batches are whole numbers from 1 up, not {batches!r}.")
+    return sorted(set(map(int, sizes)))
 
 
 def _is_count(value: Any, lowest: int) -> bool:
@@ -71,16 +75,14 @@ def _is_count(value: Any, lowest: int) -> bool:
 
 
 def _timed(
-    sides: list[Runner], slots: list[Slot], sizes: list[int], warmup: int, runs: int
+    sides: list[Runner], signature: Signature, sizes: list[int], warmup: int, runs: int
 ) -> Timing:
-    axis = batch_name([slot.axes for slot in slots])
+    axis = signature.batch
     result = Timing("passed", "", [], [])
     if axis is None:
-        sizes = [slots[0].example.shape[0] if slots and slots[0].example.ndim else 1]
+        sizes = [signature[0].example.shape[0] if signature and signature[0].example.ndim else 1]
         result.notes.append(f"The batch is fixed at {sizes[0]}, so only that size was timed.")
-    shapes = {
-        size: [slot.shape_at({axis: size} if axis else {}) for slot in slots] for size in sizes
-    }
+    shapes = {size: signature.shapes_at({axis: size} if axis else {}) for size in sizes}
     rng, refusals = np.random.default_rng(0), []
     for size in sizes:
         try:
@@ -92,8 +94,8 @@ def _timed(
             continue
         progress.step(f"Timing batch {size}")
         arrays = [
-            slot.example if shape == slot.example.shape else draw(slot, shape, SIMILAR, rng)
-            for slot, shape in zip(slots, shapes[size], strict=True)
+            tensor.example if shape == tensor.shape else draw(tensor, shape, SIMILAR, rng)
+            for tensor, shape in zip(signature, shapes[size], strict=True)
         ]
         try:
             times = time_calls([_call(side, arrays) for side in sides], warmup, runs)
