@@ -5,19 +5,34 @@ message from the library itself.
 """
 
 import re
+from collections.abc import Callable
 
-# Python
+
+def _says(pattern: str) -> Callable[[str], bool]:
+    return lambda message: bool(re.search(pattern, message))
+
+
+# Python and PyTorch
+wants_dict = _says(r"attribute '(get|items|keys|values|pop)'|'str'|str\b.*ind|ind.*\bstr\b")
+is_about_dtype = _says("type|Long|[Ff]loat|[Bb]ool|Double")
+needs_values = _says("(?i)meta|data.dependent")  # on the meta device
+
+# The exporters
+tracer_froze_a_value = _says("Converting a tensor")  # all its warnings are of one class
+lacks_translation = _says("^No ONNX function")
+is_unsupported = _says("not supported|[Uu]nsupported|NOT_IMPLEMENTED|implementation")
+
+# onnx
+is_type_fault = _says("TypeInferenceError|typestr|inconsistent type|unsupported type")
+types_disagree = _says("inconsistent")
+
+# ONNX Runtime
+lacks_kernel = _says("NOT_IMPLEMENTED|Could not find an implementation|Failed to find kernel")
+lacks_operator = _says("No Op registered|is deprecated|not a registered function")
 
 
 def is_about_arguments(error: BaseException) -> bool:
     return isinstance(error, TypeError) and "argument" in str(error)
-
-
-def wants_dict(message: str) -> bool:
-    """A tensor was used as a dict."""
-    return bool(
-        re.search(r"attribute '(get|items|keys|values|pop)'|'str'|str\b.*ind|ind.*\bstr\b", message)
-    )
 
 
 def values_to_unpack(message: str) -> int | None:
@@ -28,18 +43,6 @@ def values_to_unpack(message: str) -> int | None:
 
 def mentions(message: str, name: str) -> bool:
     return bool(re.search(rf"\b{re.escape(name)}\b", message))
-
-
-# PyTorch
-
-
-def needs_values(message: str) -> bool:
-    """A call on the meta device failed for want of real numbers, and not for its shapes."""
-    return bool(re.search(r"meta|data.dependent", message, re.IGNORECASE))
-
-
-def is_about_dtype(message: str) -> bool:
-    return bool(re.search(r"type|Long|[Ff]loat|[Bb]ool|Double", message))
 
 
 def numbers_in(message: str) -> list[int]:
@@ -60,31 +63,9 @@ def telling_line(lines: list[str]) -> str:
     return lines[-1 if "TorchScript interpreter" in lines[0] else 0]
 
 
-def tracer_froze_a_value(log: str) -> bool:
-    """All of the tracer's warnings are of one class, and most are harmless."""
-    return "Converting a tensor" in log
-
-
-def lacks_translation(message: str) -> bool:
-    """The default exporter has no ONNX for an operator."""
-    return message.startswith("No ONNX function")
-
-
-def is_unsupported(message: str) -> bool:
-    """An exporter, or the runtime after it, lacks an operator."""
-    return bool(re.search(r"not supported|[Uu]nsupported|NOT_IMPLEMENTED|implementation", message))
-
-
 def operators_in(message: str) -> list[str]:
     """Such as "median", from aten::median or aten.median.default."""
     return re.findall(r"(?:::|\.)_?(\w+)", message)
-
-
-# onnx
-
-
-def is_type_fault(message: str) -> bool:
-    return bool(re.search("TypeInferenceError|typestr|inconsistent type|unsupported type", message))
 
 
 def refused_type(message: str) -> str | None:
@@ -92,28 +73,9 @@ def refused_type(message: str) -> str | None:
     return found[1] if found else None
 
 
-def types_disagree(message: str) -> bool:
-    return "inconsistent" in message
-
-
-# ONNX Runtime
-
-
-def lacks_kernel(message: str) -> bool:
-    """It knows the operator, and can't run it on these types."""
-    return bool(re.search("NOT_IMPLEMENTED|Could not find an impl|Failed to find kernel", message))
-
-
-def lacks_operator(message: str) -> bool:
-    return bool(re.search("No Op registered|is deprecated|not a registered function", message))
-
-
 def nodes_named(message: str) -> set[str]:
     found = re.findall(r"Name:'([^']+)'|[Nn]ode \(([^)]+)\)|with name '([^']+)'", message)
     return {name for match in found for name in match if name}
-
-
-# Any converter
 
 
 def where_named(message: str, name: str) -> int | None:

@@ -16,6 +16,7 @@ from kit.core.files import in_utf8
 from kit.core.process import interrupts
 from kit.core.source import causes, source_in_text, source_of_error
 from kit.exporting.job import Flat, Job
+from kit.models.calling import torch_internals
 
 _DYNAMO_LOWEST_OPSET = 18
 _TORCHSCRIPT_HIGHEST_OPSET = 20
@@ -85,8 +86,7 @@ def _torchscript(job: Job) -> Capture:
     model: torch.nn.Module = Flat(job.runner)
     with _stage("tracing"), torch.no_grad():
         if any(isinstance(module, torch.jit.ScriptModule) for module in model.children()):
-            # torch 2.16 has this function only in the module that defines it.
-            model = torch.jit._trace.trace(model, job.fresh_tensors(), check_trace=False)
+            model = torch_internals.trace_script(model, job.fresh_tensors())
         torch.onnx.export(
             model,
             job.fresh_tensors(),

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import onnx_ir as ir
-from onnx_ir.passes.common import NameFixPass
+from onnx_ir.passes.common import NameFixPass, OutputFixPass
 
 from kit.core.errors import ExportError
 from kit.exporting.job import ROOT, Job
@@ -57,11 +57,7 @@ def _restore_unused_inputs(graph: ir.Graph, job: Job) -> None:
 
 def _rename(model: ir.Model, job: Job) -> None:
     graph = model.graph
-    for index, output in enumerate(graph.outputs):
-        if output.producer() is None or output in graph.outputs[:index]:  # needs a name of its own
-            graph.append(copy := ir.node("Identity", [output]))
-            copy.outputs[0].type, copy.outputs[0].shape = output.type, output.shape
-            graph.outputs[index] = copy.outputs[0]
+    OutputFixPass()(model)  # an output that is an input, or another output, gets its own node
     ports = dict(
         zip([*graph.inputs, *graph.outputs], job.input_names + job.output_names, strict=False)
     )

@@ -12,10 +12,10 @@ import torch
 from torch import nn
 
 from kit.core.errors import KitError
+from kit.models.calling.borrowing import BATCH_NORMS
 from kit.models.probing.example import runner_for
 from kit.parity.trials.data import PHOTO, draw_all
 
-_BATCH_NORM = nn.modules.batchnorm._BatchNorm
 _FINGERPRINTS: WeakKeyDictionary[nn.Module, list[float]] = WeakKeyDictionary()
 
 
@@ -42,7 +42,7 @@ def wake(model: nn.Module) -> None:
             weight = getattr(module, "weight", None)
             if isinstance(weight, nn.Parameter) and weight.is_floating_point() and not weight.any():
                 weight.normal_(std=0.02) if weight.ndim > 1 else weight.fill_(0.2)
-    if any(isinstance(module, _BATCH_NORM) for module in model.modules()):
+    if any(isinstance(module, BATCH_NORMS) for module in model.modules()):
         with suppress(KitError):
             _calibrate_if_faded(model)
 
@@ -55,7 +55,7 @@ def _calibrate_if_faded(model: nn.Module) -> None:
         first.size and np.std(first - second) > 0.003 * np.std(first) > 1e-7
     ):
         return
-    layers = {layer: layer.momentum for layer in model.modules() if isinstance(layer, _BATCH_NORM)}
+    layers = {layer: layer.momentum for layer in model.modules() if isinstance(layer, BATCH_NORMS)}
     try:
         for layer in layers:
             layer.momentum, layer.training = 1.0, True

@@ -16,7 +16,7 @@ from kit.models.calling.arguments import Arguments
 from kit.models.calling.borrowing import borrowed
 from kit.models.probing.example import form_of
 from kit.models.probing.inference import infer_inputs
-from kit.models.tracing.size_search import Shapes
+from kit.models.probing.size_search import Shapes
 from kit.models.tracing.trace import ShapeTrace, Sizer
 from kit.render.blocks import Block, Code, Note, Plot
 from kit.widgets.parts import (

@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from kit.core.signature import Axis, Signature
-from kit.models.tracing.size_search import Shapes
+from kit.models.probing.size_search import Shapes
 from kit.widgets.parts import label, row, set_visible, styled
 
 _SIDES = ("height", "width")

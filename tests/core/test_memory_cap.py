@@ -64,7 +64,7 @@ def test_a_value_counts_until_its_last_reader(tmp_path):
 
 
 def test_the_search_for_a_size_runs_nothing_costly_that_must_fail(monkeypatch):
-    monkeypatch.setattr("kit.models.tracing.trace._SEARCH_TIME", 3)
+    monkeypatch.setattr("kit.models.tracing.trace.TRIES_TO_EXPLAIN", 120)
     sizes, alive, most_alive = [], weakref.WeakValueDictionary(), []
 
     class Hopeless(nn.Module):

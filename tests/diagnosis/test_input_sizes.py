@@ -6,7 +6,7 @@ import pytest
 from graph_text import build, only_error, repaired, run, save
 
 import kit
-from kit.diagnosis.causes.size_rules import capped, rule_around
+from kit.core.size_rules import capped, rule_around
 
 
 def hourglass(dims, depth=5):

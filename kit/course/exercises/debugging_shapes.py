@@ -15,6 +15,7 @@ from kit.core.process.quiet import captured
 from kit.core.specs import shape_text
 from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong, is_blank
 from kit.course.judging import expect_close, run_file
+from kit.models.calling.torch_internals import forward_hooks
 
 
 def _judge_largest_layer(attempt: Attempt) -> str:
@@ -40,7 +41,7 @@ def _judge_largest_layer(attempt: Attempt) -> str:
                 f"The result of {named} is {shape_text(given.shape)}, or {given.numel():,} "
                 f"numbers. Another layer gives {shape_text(largest.shape)}, or {largest.numel():,}."
             )
-        if left := sum(len(module._forward_hooks) for module in model.modules()):
+        if left := sum(len(forward_hooks(module)) for module in model.modules()):
             raise Wrong(f"{named} is right, but {left} hooks are still on the model. Remove them.")
     return "Right for 3 new networks, and no hook was left behind."
 

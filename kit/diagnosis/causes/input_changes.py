@@ -8,9 +8,9 @@ from math import log2
 from typing import Any
 
 from kit.core.findings import Repair
+from kit.core.size_rules import advice, rule_around
 from kit.core.specs import shape_text
 from kit.diagnosis.causes.number_lists import Pairs
-from kit.diagnosis.causes.size_rules import advice, rule_around
 from kit.diagnosis.subject import Subject
 from kit.graph.editing import edits
 from kit.graph.shapes.facts import Fact

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cache
 
 from kit.core.findings import Finding, Repair
+from kit.core.size_rules import SizeRule, advice, capped, rule_around
 from kit.core.specs import shape_text
 from kit.diagnosis.causes.evidence import with_named_sizes
 from kit.diagnosis.causes.held_lengths import FROM_SHAPE, cut_lengths, free_lengths, holder
-from kit.diagnosis.causes.size_rules import SizeRule, advice, capped, rule_around
 from kit.diagnosis.subject import Subject, finding_at, finding_on, label
 from kit.graph.editing import edits
 from kit.graph.shapes.facts import Fact

@@ -4,8 +4,9 @@ import copy
 import inspect
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch import nn
 from kit.core.errors import KitError
 from kit.core.process import interrupts
 
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
@@ -29,7 +31,8 @@ def unwrap(model: Any) -> nn.Module:
         )
     if isinstance(model, _WRAPPERS):
         return unwrap(model.module)
-    return unwrap(model._orig_mod) if "_orig_mod" in dict(model.named_children()) else model
+    compiled = dict(model.named_children()).get("_orig_mod")
+    return model if compiled is None else unwrap(compiled)
 
 
 def weights_of(model: nn.Module) -> Iterator[torch.Tensor]:
@@ -98,8 +101,20 @@ def state_restored(model: nn.Module) -> Iterator[None]:
             for holder in (state, *state.values()):
                 if isinstance(holder, dict | list):
                     undo.callback(_refill, holder, copy.copy(holder))
-            clones = {k: v.clone() for k, v in module._buffers.items() if v is not None}
-            module._buffers.update(clones)
+            for name, buffer in list(module.named_buffers(recurse=False, remove_duplicate=False)):
+                setattr(module, name, buffer.clone())
+        yield
+
+
+@contextmanager
+def hooked(model: nn.Module, enter: Callable, leave: Callable) -> Iterator[None]:
+    """`enter(name, module, args, kwargs)` and `leave(module, args, result)` around each layer."""
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                named = partial(enter, name)
+                hooks.enter_context(module.register_forward_pre_hook(named, with_kwargs=True))
+                hooks.enter_context(module.register_forward_hook(leave))
         yield
 
 

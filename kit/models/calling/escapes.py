@@ -1,17 +1,14 @@
 """Where a model's numbers and sizes escape into Python, which an exporter can't follow."""
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils.weak import WeakIdKeyDictionary
 
 from kit.core.source import SourceLine, is_model_code, source_of_frame
-from kit.models.calling import trees
+from kit.models.calling.following import Following, Operation, made_by
 from kit.models.calling.torch_runner import TorchRunner
 
 _READS_VALUES = {"__bool__", "item", "tolist", "__int__", "__float__", "__index__", "numpy"}
@@ -33,35 +30,30 @@ class WatchedRunner(TorchRunner):
 
     def call(self, tensors: Sequence[torch.Tensor]) -> Any:
         self.calls = {}
-        with _Watcher(self, tensors):
+        with _Reads(self, tensors):
             return super().call(tensors)
 
 
-class _Watcher(TorchFunctionMode):
-    def __init__(self, notes: WatchedRunner, inputs: Sequence[torch.Tensor]) -> None:
-        super().__init__()
-        self.notes = notes
-        self.from_data = WeakIdKeyDictionary(dict.fromkeys(inputs))
+class _Reads(Following):
+    ends_trail = _READS_SHAPE
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        name, notes = getattr(func, "__name__", ""), self.notes
-        frame: Any = sys._getframe(1)
+    def __init__(self, notes: WatchedRunner, inputs: Sequence[torch.Tensor]) -> None:
+        super().__init__(inputs)
+        self.notes = notes
+
+    def observe(self, operation: Operation, run: Callable[[], Any]) -> Any:
+        result, name, notes = run(), operation.name, self.notes
+        frame: Any = operation.caller
         if name == "__len__":
             while frame := frame.f_back:  # len(boxes) may reach the tensor through Boxes.__len__
                 if is_model_code(frame.f_code.co_filename):
                     notes.length_readers[id(frame.f_globals)] = frame.f_globals
+        if not (operation.behind and (source := source_of_frame(frame))):
             return result
-        if not any(tensor in self.from_data for _, tensor in trees.leaves((args, kwargs))):
-            return result
-        made = [tensor for _, tensor in trees.leaves(args[0] if name == "__setitem__" else result)]
-        if name not in _READS_SHAPE:
-            self.from_data.update(dict.fromkeys(made))
-        source = source_of_frame(frame)
-        if source and made:
+        if made_by(operation, result):
             notes.operations.setdefault(name.strip("_"), source)
             notes.calls[source] = notes.calls.get(source, 0) + 1
-        elif source and name in _READS_VALUES:
+        elif name in _READS_VALUES:
             if source == notes.inverted and isinstance(result, bool):
                 return not result
             reading = result if isinstance(result, bool) else hash(np.asarray(result).tobytes())

@@ -33,6 +33,10 @@ def leaves(
             yield from leaves(branch, (*path, key), any_object)
 
 
+def tensors(tree: Any) -> list[torch.Tensor]:
+    return [tensor for _, tensor in leaves(tree)]
+
+
 def result_leaves(result: Any) -> list[tuple[Path, torch.Tensor]]:
     """Other objects, such as a cache, are left out, unless they hold the only tensors."""
     return list(leaves(result)) or list(leaves(result, any_object=True))

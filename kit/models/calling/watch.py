@@ -1,36 +1,24 @@
 """Watching one call of a model: how far each input gets, and what it meets."""
 
 import re
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from kit.core.errors import first_line
 from kit.core.source import SourceLine, causes, source_of_error
-from kit.models.calling import trees
+from kit.models.calling import torch_internals, trees
+from kit.models.calling.following import Following, Operation
 
 _SPATIAL = re.compile(r"(?:conv(?:_transpose)?|(?:adaptive_)?(?:max|avg)_pool)([123])d")
 _ARITHMETIC = {"sub", "div", "truediv", "add", "mul"}
-_KEEPS_VALUES = {
-    "float",
-    "view",
-    "reshape",
-    "to",
-    "long",
-    "int",
-    "__getitem__",
-    "contiguous",
-    "t",
-    "clone",
-}
+_KEEPS_VALUES = {"float", "long", "int", "to", "clone", "contiguous", "view", "reshape", "t"}
 _KEEPS_VALUES |= {"squeeze", "unsqueeze", "transpose", "permute", "flatten", "unbind", "expand"}
+_KEEPS_VALUES |= {"__getitem__"}
 
 
 class WrongRank(Exception):
@@ -38,14 +26,13 @@ class WrongRank(Exception):
 
 
 @dataclass
-class Outcome:
+class WatchedCall:
     error: Exception | None = None
     source: SourceLine | None = None  # of the error
     result: Any = None
     weights_met: int = 0
     lines_reached: int = 0
-    operation: str = ""  # the one that failed
-    layer: str = ""  # whose weight that operation used
+    indexed_by_text: bool = False  # the failing operation took a tensor for a dict
     operands: list[tuple[int, ...]] = field(default_factory=list)
     blamed: frozenset[int] = frozenset()  # the inputs behind the last operation
     index_limits: dict[int, int] = field(default_factory=dict)
@@ -67,60 +54,59 @@ class Outcome:
             error.__traceback__ = None
 
 
-class _Watcher(TorchFunctionMode):
+class _Progress(Following):
     def __init__(self, model: nn.Module, inputs: Sequence[torch.Tensor], batched: bool) -> None:
-        super().__init__()
-        self.outcome, self.batched = Outcome(), batched
+        super().__init__(inputs)
+        self.outcome, self.batched = WatchedCall(), batched
         self.owners = {
             id(weight): f"{type(module).__name__} {name!r}" if name else type(module).__name__
             for name, module in model.named_modules()
             for weight in module.parameters(recurse=False)
         }
-        # For each tensor: the inputs behind it, and whether it still holds their very values.
-        self.origins = WeakIdKeyDictionary(
-            {t: (frozenset([i]), True) for i, t in enumerate(inputs)}
-        )
+        self.raw = WeakIdKeyDictionary(dict.fromkeys(inputs, True))  # still the inputs' very values
+        self.is_script = isinstance(model, torch.jit.ScriptModule)
         self.raised: Exception | None = None
         self.weights: set[int] = set()
         self.lines: set[object] = set()
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, caller = getattr(func, "__name__", ""), sys._getframe(1)
-        if self.batched and name == "unsqueeze" and caller.f_globals is vars(nn.modules.rnn):
-            raise WrongRank("a recurrent layer added the batch axis itself")
-        self.note_indices(name, args, kwargs or {})
-        return self.follow(name, func, args, kwargs or {}, (caller.f_code, caller.f_lasti))
-
-    def follow(self, name: str, func: Any, args: Any, kwargs: dict, place: object) -> Any:
+    def observe(self, operation: Operation, run: Callable[[], Any]) -> Any:
+        name, args, _, tensors, behind, caller = operation
         outcome = self.outcome
-        tensors = [tensor for _, tensor in trees.leaves((args, kwargs))]
-        origins = [self.origins[tensor] for tensor in tensors if tensor in self.origins]
-        behind = frozenset().union(*(inputs for inputs, _ in origins))
         outcome.blamed = behind or outcome.blamed
+        alone = sum(tensor in self.origins for tensor in tensors) == 1
         try:
-            if behind and self.batched:
-                _require_batch_axis(name, tensors[0])
-            result = func(*args, **kwargs)
-            if name.strip("_") in _ARITHMETIC and len(origins) == 1 and self._is_raw(args[0]):
+            if self.batched:
+                self._require_batch_axis(operation)
+            self._note_indices(operation)
+            result = run()
+            if name.strip("_") in _ARITHMETIC and alone and self._is_raw(args[0]):
                 self._note_normalising(args, result, behind)
         except Exception as error:
             self.raised = error
-            outcome.layer = next((self.owners[id(t)] for t in tensors if id(t) in self.owners), "")
-            outcome.operation, outcome.operands = name, [tuple(t.shape) for t in tensors]
+            outcome.operands = [tuple(tensor.shape) for tensor in tensors]
+            indexes = name in ("__getitem__", "__contains__")
+            outcome.indexed_by_text = indexes and isinstance(args[-1], str)
             raise
-        made = [tensor for _, tensor in trees.leaves(result)]
-        if behind and made:
-            self.lines.add(place)
+        if behind and (made := trees.tensors(result)):
+            self.lines.add(len(self.lines) if self.is_script else (caller.f_code, caller.f_lasti))
             met = [id(tensor) for tensor in tensors if id(tensor) in self.owners]
             self.weights.update(met)
             for index in behind if met else ():
                 outcome.first_weight.setdefault(index, self.owners[met[0]])
-            unchanged = name in _KEEPS_VALUES and len(origins) == 1 and self._is_raw(tensors[0])
+            unchanged = name in _KEEPS_VALUES and alone and self._is_raw(tensors[0])
             if unchanged and name == "unbind":
                 outcome.iterated |= behind
-            for tensor in made:
-                self.origins[tensor] = (behind, unchanged)
+            self.raw.update(dict.fromkeys(made, unchanged))
         return result
+
+    def _require_batch_axis(self, operation: Operation) -> None:
+        name = operation.name
+        if name == "unsqueeze" and operation.caller.f_globals is vars(nn.modules.rnn):
+            raise WrongRank("a recurrent layer added the batch axis itself")
+        if name == "unsqueeze" and self.is_script and operation.args[1] == 0 and not self.lines:
+            raise WrongRank("a layer added the batch axis itself")
+        if operation.behind and _lacks_batch_axis(name, rank := operation.tensors[0].ndim):
+            raise WrongRank(f"{name} got {rank} axes")
 
     def _note_normalising(self, args: tuple, result: Any, behind: frozenset[int]) -> None:
         """`x - mean` shows the scale of the pixels, and may hide missing axes by broadcasting."""
@@ -133,11 +119,13 @@ class _Watcher(TorchFunctionMode):
             self.outcome.byte_scaled |= behind
 
     def _is_raw(self, value: Any) -> bool:
-        return isinstance(value, torch.Tensor) and self.origins.get(value, (None, False))[1]
+        return isinstance(value, torch.Tensor) and self.raw.get(value, False)
 
-    def note_indices(self, name: str, args: tuple, kwargs: dict[str, Any]) -> None:
+    def _note_indices(self, operation: Operation) -> None:
+        name, args, kwargs = operation[:3]
         if name in ("embedding", "embedding_bag") and len(args) > 1:
-            indices, limit = args[0], args[1].shape[0]
+            indices, table = args[1::-1] if self.is_script else args[:2]
+            limit = table.shape[0]
         elif name == "one_hot":
             indices, limit = args[0], args[1] if len(args) > 1 else kwargs.get("num_classes", -1)
         elif name == "__getitem__" and self._is_raw(args[1]) and args[1].dtype != torch.bool:
@@ -145,50 +133,36 @@ class _Watcher(TorchFunctionMode):
         else:
             return
         if self._is_raw(indices) and limit > 0:
-            for index in self.origins[indices][0]:
+            for index in self.origins[indices]:
                 limits = self.outcome.index_limits
                 limits[index] = min(limits.get(index, limit), limit)
 
 
-class _ScriptWatcher(TorchDispatchMode):
-    """TorchScript calls no Python function, and is seen only operator by operator."""
-
-    def __init__(self, watcher: _Watcher) -> None:
-        super().__init__()
-        self.watcher = watcher
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = func.overloadpacket.__name__
-        if self.watcher.batched and name == "unsqueeze" and args[1] == 0 and not self.watcher.lines:
-            self.watcher.raised = WrongRank("a layer added the batch axis itself")
-            raise self.watcher.raised
-        args_by_role = (args[1], args[0]) if name == "embedding" else args
-        self.watcher.note_indices(name, args_by_role, {})
-        return self.watcher.follow(name, func, args, kwargs or {}, len(self.watcher.lines))
-
-
-def _require_batch_axis(operation: str, operand: torch.Tensor) -> None:
-    spatial = _SPATIAL.fullmatch(operation)
-    if spatial and "pool" in operation:  # pooling over channels is a known idiom
-        wrong = operand.ndim < int(spatial[1]) + 2 and operand.ndim < 3 + (spatial[1] != "1")
-    else:
-        wrong = bool(spatial and operand.ndim != int(spatial[1]) + 2)
-    if wrong or (operation == "multi_head_attention_forward" and operand.ndim == 2):
-        raise WrongRank(f"{operation} got {operand.ndim} axes")
+def _lacks_batch_axis(operation: str, rank: int) -> bool:
+    if not (spatial := _SPATIAL.fullmatch(operation)):
+        return operation == "multi_head_attention_forward" and rank == 2
+    if "pool" in operation:  # pooling over channels is a known idiom
+        return rank < 3 + (spatial[1] != "1")
+    return rank != int(spatial[1]) + 2
 
 
 def watch(
     model: nn.Module, inputs: Sequence[torch.Tensor], call: Callable[[], Any], batched: bool = False
-) -> Outcome:
+) -> WatchedCall:
     """Run `call`, which passes `inputs` to `model`. With `batched`, unbatched use is a failure."""
-    watcher = _Watcher(model, inputs, batched)
+    watcher = _Progress(model, inputs, batched)
     outcome = watcher.outcome
-    is_script = isinstance(model, torch.jit.ScriptModule)
+    mode: Any = watcher
+    if watcher.is_script:  # it calls no Python function, and is seen only operator by operator
+        mode = torch_internals.every_operator(
+            lambda func, *given: watcher.follow(func.overloadpacket.__name__, func, *given),
+            "Probing TorchScript",
+        )
     try:
-        with torch.no_grad(), _ScriptWatcher(watcher) if is_script else watcher:
+        with torch.no_grad(), mode:
             outcome.result = call()
     except Exception as error:
-        outcome.error = (is_script and watcher.raised) or error  # TorchScript drops the message
+        outcome.error = (watcher.is_script and watcher.raised) or error  # it drops the message
         outcome.source = source_of_error(outcome.error)
     outcome.weights_met, outcome.lines_reached = len(watcher.weights), len(watcher.lines)
     return outcome

@@ -6,7 +6,6 @@ Each activation is compared as it is made, so in-place operations can't spoil it
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any
 
@@ -17,6 +16,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from kit.graph.provenance import module_of
 from kit.models.calling import trees
+from kit.models.calling.borrowing import hooked
+from kit.models.calling.torch_internals import writes_to
 from kit.models.calling.torch_runner import TorchRunner, to_array
 from kit.models.layers.weights import is_conv_norm
 from kit.parity.layers.file_pairs import UNRELATED, resized
@@ -106,7 +107,7 @@ class _Pairing:
         if tensor is None:
             return None
         version, origin = self.origins.get(tensor, (None, None))
-        return origin if version == tensor._version else None
+        return origin if version == writes_to(tensor) else None
 
     def enter(self, name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
         tensor = _first_float((args, kwargs))
@@ -119,7 +120,7 @@ class _Pairing:
                     row.before = name
                     self._add(row, tensor)
         self.running.append(
-            [name, False, tensor, self._origin(tensor), tensor is not None and tensor._version]
+            [name, False, tensor, self._origin(tensor), tensor is not None and writes_to(tensor)]
         )
 
     def leave(self, module: nn.Module, args: Any, result: Any) -> None:
@@ -127,7 +128,7 @@ class _Pairing:
         tensor = _first_float(result)
         if tensor is None or (has_children and self._origin(tensor) is not None):
             return
-        unchanged = tensor is given and tensor._version == version
+        unchanged = tensor is given and writes_to(tensor) == version
         if unchanged and not (self.scopes.known and self.scopes.made_by(name)):
             return
         if not has_children:
@@ -156,7 +157,7 @@ class _Pairing:
             if tensor is result and (row := self._misshapen(name, tensor)):
                 self._group(row, [*before, name])
                 self.rows.append(row)
-            self.origins[tensor] = (tensor._version, [] if row else [*before, name])
+            self.origins[tensor] = (writes_to(tensor), [] if row else [*before, name])
 
     def _misshapen(self, name: str, tensor: torch.Tensor) -> LayerComparison | None:
         value = self.scopes.known and resized(_array(tensor), self.scopes.leaving(name), self.file)
@@ -179,7 +180,7 @@ class _Pairing:
         self._group(fused, [*earlier.members, name])
         latest_first = reversed(range(len(self.rows)))
         self.rows[next(i for i in latest_first if self.rows[i] is earlier)] = fused
-        self.origins[tensor] = (tensor._version, fused)
+        self.origins[tensor] = (writes_to(tensor), fused)
         return True
 
     def _group(self, row: LayerComparison, members: list[str]) -> None:
@@ -203,7 +204,7 @@ class _Pairing:
     def _add(self, row: LayerComparison, tensor: torch.Tensor) -> None:
         self.rows.append(row)
         self.paired.add(row.value)
-        self.origins[tensor] = (tensor._version, row)
+        self.origins[tensor] = (writes_to(tensor), row)
 
 
 def _first_float(tree: Any) -> torch.Tensor | None:
@@ -220,11 +221,6 @@ def pair_model(
 ) -> tuple[list[LayerComparison], list[str]]:
     """A row for each layer that has a partner, and the names of all that could have."""
     pairing = _Pairing(runner.model, file)
-    with ExitStack() as hooks:
-        for name, module in pairing.modules.items():
-            if not isinstance(module, torch.jit.ScriptModule):
-                enter = partial(pairing.enter, name)
-                hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
-                hooks.enter_context(module.register_forward_hook(pairing.leave))
+    with hooked(runner.model, pairing.enter, pairing.leave):
         runner.call(runner.tensors(arrays))
     return pairing.rows, pairing.layers

@@ -7,11 +7,15 @@ import numpy as np
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from kit.models.calling.borrowing import BATCH_NORMS
 from kit.models.calling.torch_runner import to_array
+
+_CONVS = nn.Conv1d | nn.Conv2d | nn.Conv3d
+_TRANSPOSED = nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
 
 
 def is_conv_norm(*layers: Any) -> bool:
-    kinds = nn.modules.conv._ConvNd, nn.modules.batchnorm._BatchNorm
+    kinds = _CONVS | _TRANSPOSED, BATCH_NORMS
     return (
         len(layers) == 2 and all(map(isinstance, layers, kinds)) and layers[1].track_running_stats
     )

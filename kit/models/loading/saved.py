@@ -17,6 +17,7 @@ from kit.core.errors import KitError, first_line
 from kit.core.files import in_utf8, system_errors_explained
 from kit.core.formats import CHECKPOINTS, Format, format_of
 from kit.core.process.quiet import captured
+from kit.models.calling import torch_internals
 from kit.models.loading.code import importable
 
 # Training scripts store these beside the weights, and none of them runs code.
@@ -53,8 +54,7 @@ def _read(path: Path, kind: Format | None, trust: bool, repository: Path | None)
             members = [name.rpartition("/")[2] for name in archive.namelist()]
     if "constants.pkl" in members:
         with path.open("rb") as file:
-            # torch 2.16 has this function only in the module that defines it.
-            return torch.jit._serialization.load(file, map_location="cpu")
+            return torch_internals.load_script(file)
     if "archive_format" in members or "serialized_exported_program.json" in members:
         return _exported_program(path, members, trust)
     if kind is Format.ZIP and "data.pkl" not in members:

@@ -2,130 +2,88 @@
 
 import math
 import textwrap
-import time
-from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import partial
+
+from torch import nn
 
 from kit.core.process.memory import TooLarge
 from kit.core.signature import Axis, Signature
+from kit.core.size_rules import capped, rule_around
 from kit.core.specs import shape_text
-from kit.models.calling.arguments import make_tensor
-from kit.models.calling.footprint import footprint_of, require_room
-from kit.models.calling.torch_runner import TorchRunner
-from kit.models.calling.watch import Outcome, watch
+from kit.models.calling.tracer import Failure, Tracer
+from kit.models.probing.size_search import OutOfTime, Places, SizeSearch, resized
 
+_LONG_SEQUENCE = 1200
 _UNPROBED = "not probed in the time and memory allowed"
 
 
-class _OutOfTime(Exception):
-    pass
-
-
-def describe_axes(runner: TorchRunner, deadline: float) -> Signature:
-    """The runner's inputs, with what each of their axes takes."""
-    infos = runner.inputs.tensors
+def describe_axes(tracer: Tracer, deadline: float) -> Signature:
+    """The tracer's inputs, with what each of their axes takes."""
+    infos, search = tracer.form.tensors, SizeSearch(tracer, deadline)
     names = [info.usual_names for info in infos]
-
-    @cache
-    def call(changes: tuple[tuple[int, int, int], ...]) -> Outcome:
-        if time.monotonic() > deadline:
-            raise _OutOfTime
-        shapes = [list(info.shape) for info in infos]
-        for index, axis, size in changes:
-            shapes[index][axis] = size
-        require_room(runner.model, shapes, footprint_of(runner.model, runner.inputs, shapes))
-        tensors = [
-            make_tensor(shape, info.dtype).to(example.device)
-            for shape, info, example in zip(shapes, infos, runner.inputs.values, strict=True)
-        ]
-        args, kwargs = runner.inputs.arguments_with(tensors)
-        outcome = watch(runner.model, tensors, lambda: runner.model(*args, **kwargs))
-        outcome.result = None
-        if outcome.error:
-            outcome.error = _Refusal(outcome)
-        return outcome
-
+    if any(isinstance(module, nn.RNNBase) for module in tracer.model.modules()):
+        tracer.on_meta = False  # where each step of a sequence is a dozen operators
     found = {}
     for index, info in enumerate(infos):
         axes = []
-        for axis, name in enumerate(names[index]):
+        for name, size in zip(names[index], info.shape, strict=True):
             # Axes with one name and size, such as those of ids and their mask, change together.
             twins = [
                 (i, a)
                 for i, other in enumerate(infos)
-                for a, size in enumerate(other.shape)
-                if names[i][a] == name and size == info.shape[axis]
+                for a, own in enumerate(other.shape)
+                if (names[i][a], own) == (name, size)
             ]
-
-            def resized(size: int, twins: list[tuple[int, int]] = twins) -> Outcome:
-                return call(tuple((i, a, size) for i, a in twins))
-
             try:
-                described = _describe(name, info.shape[axis], resized, math.prod(info.shape))
-            except (_OutOfTime, TooLarge):
-                described = Axis(name, "unknown", _UNPROBED)
-            axes.append(described)
+                axes.append(_describe(search, name, twins))
+            except (OutOfTime, TooLarge):
+                axes.append(Axis(name, "unknown", _UNPROBED))
         found[index] = _named_by_behaviour(axes) if "float" in info.dtype else tuple(axes)
     return infos.changed("axes", found)
 
 
-class _Refusal(Exception):
-    """A failure in words, without the traceback that holds the activations."""
+def _describe(search: SizeSearch, name: str, places: Places) -> Axis:
+    shapes, (index, axis) = search.tracer.form.shapes, places[0]
+    size, takes = shapes[index][axis], partial(search.runs, shapes, places)
 
-    def __init__(self, outcome: Outcome) -> None:
-        place = f" at {outcome.source}" if outcome.source else ""
-        words = textwrap.shorten(outcome.reason.partition(": ")[2], 130)
-        if outcome.layer and len(outcome.operands) > 1:
-            given, weight = map(shape_text, outcome.operands[:2])
-            words = f"{outcome.layer} can't join {given} and {weight}"
-        super().__init__(words + place)
-
-
-def _describe(name: str, size: int, resized: Callable[[int], Outcome], elements: int) -> Axis:
-    def takes(other: int) -> bool:
-        return other == size or (other > 0 and resized(other).ok)
+    def refusal(other: int) -> str:
+        takes(other)
+        failure = search.failures[resized(shapes, places, other)]
+        return f"{other} fails: {failure and _in_words(search.tracer.model, failure)}"
 
     if name == "batch":
         if takes(size + 1):
             return Axis(name, "free", f"runs at {size} and {size + 1}")
-        return Axis(name, "fixed", f"{size + 1} fails: {resized(size + 1).error}")
-    wide = [s for s in (32, 64, 14, 56) if size >= 28]
-    step = next((s for s in (1, *wide, size) if takes(size + s) or takes(size - s)), None)
-    if step is None:
-        return Axis(name, "fixed", f"{size + 1} fails: {resized(size + 1).error}")
-    if step > 1:
-        step = next(
-            s for s in range(2, step + 1) if step % s == 0 and (takes(size + s) or takes(size - s))
-        )
-    elif not (takes(size + 1) and takes(size + 2) and takes(size + 5)):
-        # Rounding down can hide a rule from the nearest sizes.
-        step = next(
-            (s for s in (2, 4, 8, 16, 32, 64) if takes(size + s) and takes(size + 3 * s)), 1
-        )
-    lowest = last_taken(takes, range(size, 0, -step))
-    far = 600 * 2 if elements <= 64 else 2 * size + 40  # only a short sequence is cheap to stretch
-    larger = range(size, max(far, size + step) + 1, step)
-    highest = last_taken(takes, larger)
-    rules = [f"at least {lowest}"] if lowest > step else []
+        return Axis(name, "fixed", refusal(size + 1))
+    steps = (1, 32, 64, 14, 56, size) if size >= 28 else (1, size)
+    if not any(takes(size + step) or (step < size and takes(size - step)) for step in steps):
+        return Axis(name, "fixed", refusal(size + 1))  # most axes, after few tries
+    # Only a short sequence is cheap to stretch.
+    far = _LONG_SEQUENCE if math.prod(shapes[index]) <= 64 else 2 * size + 40
+    rule = capped(rule_around(takes, size), takes, far)
+    if rule.least == rule.most:
+        return Axis(name, "fixed", refusal(size + 1))
+    step = rule.step
+    rules = [f"at least {rule.least}"] if rule.least > step else []
     if step > 1:
         rules.insert(0, f"a multiple of {step}" + (f", plus {size % step}" if size % step else ""))
-    most = highest if highest < larger[-1] else None
-    if most:
-        rules.append(
-            f"at most {highest}, since {highest + step} fails: {resized(highest + step).error}"
-        )
+    if rule.most:
+        rules.append(f"at most {rule.most}, since {refusal(rule.most + step)}")
     if rules:
-        return Axis(name, "rule", "; ".join(rules), lowest, most, step)
-    return Axis(name, "free", f"runs from 1 to {highest}, the largest tried")
+        return Axis(name, "rule", "; ".join(rules), rule.least, rule.most, step)
+    largest = max(tried[index][axis] for tried, failure in search.failures.items() if not failure)
+    return Axis(name, "free", f"runs from 1 to {largest}, the largest tried")
 
 
-def last_taken(takes: Callable[[int], bool], sizes: range) -> int:
-    """The last of `sizes` that is taken. The first one is, and none after a refusal."""
-    if takes(sizes[-1]):
-        return sizes[-1]
-    return sizes[bisect_left(sizes, True, 1, len(sizes) - 1, key=lambda size: not takes(size)) - 1]
+def _in_words(model: nn.Module, failure: Failure) -> str:
+    words = textwrap.shorten(failure.reason.partition(": ")[2], 130)
+    layer = model.get_submodule(failure.layer)
+    if hasattr(layer, "weight") and len(failure.operands) > 1:
+        given, weight = map(shape_text, failure.operands[:2])
+        words = f"{type(layer).__name__} {failure.layer!r}".removesuffix(" ''")
+        words += f" can't join {given} and {weight}"
+    return words + (f" at {failure.source}" if failure.source else "")
 
 
 def _named_by_behaviour(axes: list[Axis]) -> tuple[Axis, ...]:

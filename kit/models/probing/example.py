@@ -21,10 +21,8 @@ from kit.models.calling.footprint import footprint_of, require_room
 from kit.models.calling.inputs import Inputs
 from kit.models.calling.torch_runner import TorchRunner
 from kit.models.calling.tracer import Tracer
-from kit.models.calling.watch import Outcome, watch
-from kit.models.probing.inference import find_inputs
-
-_EXPLAIN_TIME = 15.0
+from kit.models.calling.watch import WatchedCall, watch
+from kit.models.probing.inference import TRIES_TO_EXPLAIN, find_inputs
 
 
 def runner_for(model: nn.Module, given: Any) -> TorchRunner:
@@ -195,13 +193,13 @@ def _with_blanks_filled(model: nn.Module, inputs: Arguments) -> Arguments:
     return inputs.holding([dummy_for(i).to(device_of(model)) if t.is_meta else t for i, t in pairs])
 
 
-def _watched(model: nn.Module, inputs: Arguments) -> Outcome:
+def _watched(model: nn.Module, inputs: Arguments) -> WatchedCall:
     tensors = [tensor.detach().to(device_of(model), copy=True) for tensor in inputs.values]
     args, kwargs = inputs.arguments_with(tensors)
     return watch(model, tensors, lambda: entry_point(model).call(*args, **kwargs))
 
 
-def _refusal(model: nn.Module, inputs: Arguments, outcome: Outcome) -> KitError:
+def _refusal(model: nn.Module, inputs: Arguments, outcome: WatchedCall) -> KitError:
     lines = [
         f"{type(model).__name__} doesn't take this input ({inputs.tensors}).",
         f"  error  {outcome.reason}",
@@ -209,7 +207,7 @@ def _refusal(model: nn.Module, inputs: Arguments, outcome: Outcome) -> KitError:
     if outcome.source:
         lines.append(f"  at     {outcome.source}")
     with suppress(KitError):
-        lines.append(f"  wants  {find_inputs(model, _EXPLAIN_TIME).as_python()}")
+        lines.append(f"  wants  {find_inputs(model, tries=TRIES_TO_EXPLAIN).as_python()}")
         lines.append(
             "Leave the input out to use that one. kit.infer_inputs(model) lists the rules."
         )

@@ -16,15 +16,17 @@ from kit.models.calling.arguments import Arguments
 from kit.models.calling.borrowing import borrowed
 from kit.models.calling.inputs import Inputs
 from kit.models.calling.torch_runner import TorchRunner
+from kit.models.calling.tracer import Tracer
 from kit.models.probing.axes import describe_axes
 from kit.models.probing.batch import batch_axes
 from kit.models.probing.guess import Guess, arguments, leaves_of, replaced
-from kit.models.probing.search import Attempt, Search, call_with
+from kit.models.probing.search import Search, TriedGuess, call_with
 from kit.render.calls import recorded
 from kit.runtimes.runner import RunError
 
-TIME_LIMIT = 60.0
-_AXIS_TIME = 12.0
+TIME_LIMIT = 60.0  # a last resort, for a model that is slow to call
+TRIES = 3000
+TRIES_TO_EXPLAIN = 600  # when the answer only adds to an error message
 
 
 @recorded
@@ -41,23 +43,26 @@ def infer_inputs(model: Any, *, time_limit: float = TIME_LIMIT) -> Inputs:
         with captured(io.StringIO()):
             batch = dict(enumerate(batch_axes(TorchRunner(module, inputs))))
             runner = TorchRunner(module, inputs.noting("batch_axis", batch))
-            probed = describe_axes(runner, min(deadline, time.monotonic() + _AXIS_TIME))
+            probed = describe_axes(Tracer(module, runner.inputs), deadline)
     pairs = zip(probed, runner.signature, strict=True)
     tensors = Signature(replace(tensor, role=seen.role) for tensor, seen in pairs)
     return Inputs(inputs.args, inputs.kwargs, tensors, inputs.as_python())
 
 
-def find_inputs(model: nn.Module, time_limit: float = TIME_LIMIT) -> Arguments:
+def find_inputs(model: nn.Module, time_limit: float = TIME_LIMIT, tries: int = TRIES) -> Arguments:
     """Working arguments for a borrowed model, without the study of their axes."""
     progress.step("Finding the model's input")
     stored = getattr(model, "example_inputs", None)  # an exported program's
     if isinstance(model, GraphModule) and stored:
         return Arguments.of(model, *stored)
     with captured(io.StringIO()):
-        search = Search(model, time.monotonic() + time_limit)
+        search = Search(model, tries, time.monotonic() + time_limit)
         best = search.run()
         if not best.outcome.ok:
-            raise _not_found(model, best, len(search.tried), time_limit)
+            spent = f"{tries - search.tries_left} tries"
+            if time.monotonic() > search.deadline:
+                spent += f", until the {time_limit:g} s allowed ran out"
+            raise _not_found(model, best, spent)
         best = _as_list_of_samples(model, best)
         inputs = Arguments.of(model, *arguments(model, best.guess))
         inputs = inputs.noting("index_limit", best.outcome.index_limits)
@@ -65,7 +70,7 @@ def find_inputs(model: nn.Module, time_limit: float = TIME_LIMIT) -> Arguments:
         return _over_their_ranges(model, inputs)
 
 
-def _as_list_of_samples(model: nn.Module, found: Attempt) -> Attempt:
+def _as_list_of_samples(model: nn.Module, found: TriedGuess) -> TriedGuess:
     """A model that loops over its argument and returns a list wants a list, not a batch."""
     if not isinstance(found.outcome.result, list):
         return found
@@ -89,11 +94,11 @@ def _over_their_ranges(model: nn.Module, inputs: Arguments) -> Arguments:
     return inputs.holding(tensors)
 
 
-def _not_found(model: nn.Module, best: Attempt, tries: int, time_limit: float) -> KitError:
+def _not_found(model: nn.Module, best: TriedGuess, spent: str) -> KitError:
     outcome = best.outcome
     closest = Arguments.of(model, *arguments(model, best.guess))
     lines = [
-        f"No input was found for {type(model).__name__} ({tries} tries, {time_limit:g} s allowed).",
+        f"No input was found for {type(model).__name__} ({spent}).",
         f"  closest  {closest.as_python()}",
         *(
             f"  learned  {closest.tensors[index].name} first meets {layer}"

@@ -23,7 +23,7 @@ from kit.models.calling import trees
 from kit.models.calling.arguments import Arguments, dtype_name
 from kit.models.calling.borrowing import float_type_of, parameters_of
 from kit.models.calling.footprint import rehearse
-from kit.models.calling.watch import Outcome, WrongRank, watch
+from kit.models.calling.watch import WatchedCall, WrongRank, watch
 from kit.models.probing.guess import (
     Guess,
     Leaf,
@@ -36,22 +36,22 @@ from kit.models.probing.guess import (
     usual_leaves,
 )
 
+_ATTENTION = (nn.MultiheadAttention, nn.Transformer)
+_RECURRENT = (nn.RNNBase, nn.RNNCellBase)
 _LONG_SHOTS = 3  # the last stage of working on a guess
 _USUAL_SIZES = (256, 128, 64, 32, 320, 384, 512, 299, 640, 1024, 4096, 16000)
 
 
 class _Finished(Exception):
-    """A guess worked, or time is up."""
+    """A guess worked, or the tries or the time ran out."""
 
 
 @dataclass(eq=False)
-class Attempt:
+class TriedGuess:
     guess: Guess
-    outcome: Outcome
+    outcome: WatchedCall
     asked: list[trees.Path]  # dict keys that were looked for and absent
-    recurrent: Any = None  # the recurrent layer in which it failed
-    attention: Any = None  # or the attention layer
-    indexed_by_text: bool = False
+    layer: Any = None  # the recurrent or attention layer in which it failed
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -67,28 +67,28 @@ class Attempt:
         said = foreign_text.numbers_in(self.outcome.reason)
         return [*said, *itertools.chain(*self.outcome.operands)]
 
-    def fails_like(self, other: "Attempt") -> bool:
+    def fails_like(self, other: "TriedGuess") -> bool:
         same_place = self.outcome.weights_met == other.outcome.weights_met
         words = [foreign_text.without_numbers(each.outcome.reason) for each in (self, other)]
         return same_place and words[0] == words[1] and len(self.numbers) == len(other.numbers)
 
 
 class Search:
-    def __init__(self, model: nn.Module, deadline: float) -> None:
-        self.model, self.deadline = model, deadline
+    def __init__(self, model: nn.Module, tries: int, deadline: float) -> None:
+        self.model, self.tries_left, self.deadline = model, tries, deadline
         self.float_type = dtype_name(float_type_of(model))
-        self.tried: dict[str, Attempt] = {}
-        self.found: Attempt | None = None
+        self.tried: dict[str, TriedGuess] = {}
+        self.found: TriedGuess | None = None
         self._queue: list[tuple[Any, ...]] = []
         self._order = itertools.count()
         self._batched = True
 
-    def run(self, start: Guess | None = None) -> Attempt:
+    def run(self) -> TriedGuess:
         """The first guess that works, or else the one that got furthest."""
         try:
             for self._batched in (True, False):
                 self.tried.clear()
-                self._begin(start or first_guess(self.model))
+                self._begin(first_guess(self.model))
                 while self._queue:
                     *_, attempt, stage = heapq.heappop(self._queue)
                     self._expand(attempt, stage)
@@ -104,13 +104,14 @@ class Search:
                 break
         self._try(guess)
 
-    def _try(self, guess: Guess) -> Attempt | None:
+    def _try(self, guess: Guess) -> TriedGuess | None:
         if any(math.prod(leaf.shape) > MAX_GUESS_ELEMENTS for _, leaf in leaves_of(guess)):
             return None
         if repr(guess) in self.tried:
             return self.tried[repr(guess)]
-        if self.tried and time.monotonic() > self.deadline:
+        if self.tried and (self.tries_left <= 0 or time.monotonic() > self.deadline):
             raise _Finished
+        self.tries_left -= 1
         if self.tried and not self._is_affordable(guess):
             return None
         attempt = self.tried[repr(guess)] = call_with(self.model, guess, self._batched)
@@ -130,7 +131,7 @@ class Search:
         found, refuted = rehearse(self.model, form, form.shapes)
         return found.bytes <= MAX_GUESS_BYTES or (not refuted and found.bytes < free_memory())
 
-    def _push(self, attempt: Attempt, stage: int) -> None:
+    def _push(self, attempt: TriedGuess, stage: int) -> None:
         weights, lines = attempt.progress
         wrong_rank = isinstance(attempt.outcome.error, WrongRank)
         # Solving makes many guesses that fail alike. They wait behind everything else.
@@ -139,7 +140,7 @@ class Search:
         rank = (crowded, -weights, stage == _LONG_SHOTS, -lines, wrong_rank, next(self._order))
         heapq.heappush(self._queue, (*rank, attempt, stage))
 
-    def _expand(self, attempt: Attempt, stage: int) -> None:
+    def _expand(self, attempt: TriedGuess, stage: int) -> None:
         everyone = list(leaves_of(attempt.guess))
         blamed = [item for index, item in enumerate(everyone) if index in attempt.outcome.blamed]
         suspects = blamed[::-1] + [item for item in everyone if item not in blamed]
@@ -151,7 +152,7 @@ class Search:
             if stage == 0 and better and better.progress > attempt.progress:
                 break
 
-    def _solved(self, attempt: Attempt, suspects: list) -> Iterator[Guess]:
+    def _solved(self, attempt: TriedGuess, suspects: list) -> Iterator[Guess]:
         if not isinstance(attempt.outcome.error, WrongRank):
             for path, leaf in suspects:
                 alone = [a for a in range(leaf.batched, len(leaf.shape)) if a not in leaf.sides]
@@ -160,7 +161,7 @@ class Search:
                         yield solved
                         return
 
-    def _direct_answers(self, attempt: Attempt, suspects: list) -> Iterator[Guess]:
+    def _direct_answers(self, attempt: TriedGuess, suspects: list) -> Iterator[Guess]:
         """Changes that the failure all but names."""
         guess, message = attempt.guess, str(attempt.outcome.error)
         for path in attempt.asked[::-1][:3]:
@@ -169,12 +170,12 @@ class Search:
             if parameter.name not in guess and foreign_text.mentions(message, parameter.name):
                 yield guess | {parameter.name: first_leaf(self.model, parameter.name)}
                 break
-        if attempt.attention is not None:
+        if isinstance(attempt.layer, _ATTENTION):
             yield _sequences(attempt)
-        if attempt.recurrent is not None:
+        elif attempt.layer is not None:
             yield from _recurrent_states(attempt, self.float_type)
         for path, leaf in suspects:
-            if attempt.indexed_by_text or foreign_text.wants_dict(message):
+            if attempt.outcome.indexed_by_text or foreign_text.wants_dict(message):
                 yield from (replaced(guess, path, {}), replaced(guess, path, [{}]))
             if wanted := foreign_text.values_to_unpack(message):
                 yield replaced(guess, path, (leaf,) * wanted)
@@ -182,7 +183,7 @@ class Search:
                 for dtype in (self.float_type, "int64", "bool"):
                     yield replaced(guess, path, replace(leaf, dtype=dtype))
 
-    def _usual_forms(self, attempt: Attempt, suspects: list) -> Iterator[Guess]:
+    def _usual_forms(self, attempt: TriedGuess, suspects: list) -> Iterator[Guess]:
         guess = attempt.guess
         for path, leaf in suspects:
             forms = usual_leaves(self.model, leaf.dtype)
@@ -197,11 +198,11 @@ class Search:
                 yield _with_twins(guess, path, leaf, form)
 
     def _solve(
-        self, attempt: Attempt, path: trees.Path, leaf: Leaf, axes: tuple[int, ...]
+        self, attempt: TriedGuess, path: trees.Path, leaf: Leaf, axes: tuple[int, ...]
     ) -> Guess | None:
         """Change some axes until a number that follows them equals a number that doesn't."""
 
-        def at(size: int) -> Attempt | None:
+        def at(size: int) -> TriedGuess | None:
             return self._try(replaced(attempt.guess, path, leaf.resized(axes, size)))
 
         size = leaf.shape[axes[0]]
@@ -233,7 +234,7 @@ class Search:
                 guess = min((low + high) // 2, 2 * low)
         return None
 
-    def _long_shots(self, attempt: Attempt, suspects: list) -> Iterator[Guess]:
+    def _long_shots(self, attempt: TriedGuess, suspects: list) -> Iterator[Guess]:
         guess, message = attempt.guess, str(attempt.outcome.error)
         shapes = foreign_text.shapes_in(message) + attempt.outcome.operands
         for path, leaf in suspects:
@@ -259,28 +260,22 @@ class Search:
             yield guess | {name: first_leaf(self.model, name)}
 
 
-def call_with(model: nn.Module, guess: Guess, batched: bool = False) -> Attempt:
+def call_with(model: nn.Module, guess: Guess, batched: bool = False) -> TriedGuess:
     asked: list[trees.Path] = []
     args, kwargs = arguments(model, guess, asked)
-    tensors = [tensor for _, tensor in trees.leaves((args, kwargs))]
+    tensors = trees.tensors((args, kwargs))
     outcome = watch(model, tensors, partial(model, *args, **kwargs), batched)
-    attempt = Attempt(guess, outcome, asked)
+    attempt = TriedGuess(guess, outcome, asked)
     if outcome.error:
-        _note_place(attempt, outcome.error)
+        attempt.layer = _failing_layer(outcome.error)
         outcome.release()
     return attempt
 
 
-def _note_place(attempt: Attempt, error: Exception) -> None:
+def _failing_layer(error: Exception) -> Any:
     """Apart from the caller, whose frame would otherwise be in a cycle with these."""
-    indexes = attempt.outcome.operation in ("__getitem__", "__contains__")
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if isinstance(layer := frame.f_locals.get("self"), nn.RNNBase | nn.RNNCellBase):
-            attempt.recurrent = layer
-        elif isinstance(layer, nn.MultiheadAttention | nn.Transformer):
-            attempt.attention = layer
-        if indexes and "func" in frame.f_locals:
-            attempt.indexed_by_text |= isinstance(frame.f_locals["args"][-1], str)
+    owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return next((o for o in owners[::-1] if isinstance(o, _RECURRENT + _ATTENTION)), None)
 
 
 def _with_twins(guess: Guess, path: trees.Path, leaf: Leaf, new: Leaf) -> Guess:
@@ -291,9 +286,9 @@ def _with_twins(guess: Guess, path: trees.Path, leaf: Leaf, new: Leaf) -> Guess:
     return guess
 
 
-def _sequences(attempt: Attempt) -> Guess:
+def _sequences(attempt: TriedGuess) -> Guess:
     """Attention checks all its inputs at once, so no change to one alone gets any further."""
-    layer, guess = attempt.attention, attempt.guess
+    layer, guess = attempt.layer, attempt.guess
     width = layer.d_model if isinstance(layer, nn.Transformer) else layer.embed_dim
     shape = (1, 16, width) if layer.batch_first else (16, 1, width)
     for path, leaf in list(leaves_of(guess)):
@@ -302,9 +297,9 @@ def _sequences(attempt: Attempt) -> Guess:
     return guess
 
 
-def _recurrent_states(attempt: Attempt, dtype: str) -> Iterator[Guess]:
+def _recurrent_states(attempt: TriedGuess, dtype: str) -> Iterator[Guess]:
     """Later arguments as the state that the recurrent layer asks for."""
-    layer, guess = attempt.recurrent, attempt.guess
+    layer, guess = attempt.layer, attempt.guess
     (path, first), *_ = leaves_of(guess)
     lead: tuple[int, ...] = (1,)
     if isinstance(layer, nn.RNNBase):

@@ -1,5 +1,6 @@
 """`trace_shapes`: every layer's shape at one size of input, and which sizes work."""
 
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,18 +11,16 @@ from kit.core.errors import KitError
 from kit.core.specs import shape_text
 from kit.models.calling.arguments import Arguments
 from kit.models.calling.borrowing import borrowed, unwrap
-from kit.models.calling.tracer import Failure, Layer, Shape, Trace, Tracer
+from kit.models.calling.tracer import Failure, LayerShapes, Shape, Trace, Tracer
 from kit.models.probing.example import form_of, plain_form
-from kit.models.probing.inference import find_inputs
-from kit.models.tracing.size_search import Shapes, nearest_working, resized
+from kit.models.probing.inference import TIME_LIMIT, TRIES_TO_EXPLAIN, find_inputs
+from kit.models.probing.size_search import OutOfTime, Shapes, SizeSearch, resized
 from kit.render.blocks import Block, Fields, Table, Verdict, count, listed, megabytes
 from kit.render.calls import recorded
 from kit.render.result import NOT_JSON, Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_SEARCH_TIME = 10.0
 
 
 @recorded
@@ -33,7 +32,7 @@ def trace_shapes(model: Any, inputs: Any = None) -> "ShapeTrace":
             if not (trace := sizer.tracer.trace(plain.shapes)).failure:
                 return sizer.described(plain.shapes, trace)
         form = form_of(module, inputs)
-        return Sizer(module, form).trace_borrowed(tuple(info.shape for info in form.tensors))
+        return Sizer(module, form).trace(form.shapes)
 
 
 class Sizer:
@@ -46,10 +45,7 @@ class Sizer:
 
     def trace(self, shapes: Sequence[Shape]) -> "ShapeTrace":
         with borrowed(self.tracer.model):
-            return self.trace_borrowed(tuple(map(tuple, shapes)))
-
-    def trace_borrowed(self, shapes: Shapes) -> "ShapeTrace":
-        return self.described(shapes, self.tracer.trace(shapes))
+            return self.described(tuple(map(tuple, shapes)), self.tracer.trace(shapes))
 
     def described(self, shapes: Shapes, trace: Trace) -> "ShapeTrace":
         result = ShapeTrace(
@@ -73,14 +69,18 @@ class Sizer:
                 working = self._found.shapes
             else:
                 result.wants = self._found.as_python()
-        nearest = nearest_working(self.tracer, shapes, working) if working else []
+        search = SizeSearch(self.tracer, time.monotonic() + TIME_LIMIT)
+        try:
+            nearest = search.nearest(shapes, working) if working else []
+        except OutOfTime:
+            nearest, result.note = [working or ()], "The time to look for nearer sizes ran out."
         result.nearest = [dict(zip(self.names, other, strict=True)) for other in nearest]
         return result
 
     @cached_property
     def _found(self) -> Arguments | None:
         with suppress(KitError):
-            return find_inputs(self.tracer.model, _SEARCH_TIME)
+            return find_inputs(self.tracer.model, tries=TRIES_TO_EXPLAIN)
         return None
 
     def places(self, axis: str | int | Sequence[str | int]) -> list[tuple[int, int]]:
@@ -101,13 +101,14 @@ class Sizer:
 @dataclass(repr=False, eq=False)
 class ShapeTrace(Result):
     inputs: dict[str, Shape]
-    layers: list[Layer]  # those that ran, in the order in which they finished
+    layers: list[LayerShapes]  # those that ran, in the order in which they finished
     outputs: list[Shape]
     failure: Failure | None
     on_meta: bool  # False if the model needed real values
     sizer: Sizer = field(metadata=NOT_JSON)
     nearest: list[dict[str, Shape]] = field(default_factory=list)  # inputs that work
     wants: str = ""  # a call that works, when the fault is in the input's structure
+    note: str = ""
 
     def sizes_that_work(
         self, axis: str | int | Sequence[str | int] = -1, sizes: Iterable[int] | None = None
@@ -152,6 +153,7 @@ class ShapeTrace(Result):
             (f"{failure.operation or 'it'} got", _text(failure.operands)),
             ("works", listed([_text(other.values()) for other in self.nearest], "or")),
             ("wants", self.wants),
+            ("note", self.note),
         ]
         headline = f"{given} fails {place}, after {count(len(self.layers), 'layer')}."
         return [Verdict(self.status, headline), Fields(fields)]

@@ -1,9 +1,7 @@
-"""Which sizes of an axis a graph takes, found by trying them."""
+"""Which sizes of an axis a model or a graph takes, found by trying them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-
-from kit.render.blocks import listed
 
 Works = Callable[[int], bool]
 _STEPS = (1, 2, 4, 8, 16, 32, 64, 128, 3, 5, 6, 7, 10, 12, 14, 24, 28, 48, 56, 96, 224)
@@ -58,11 +56,13 @@ def rule_around(works: Works, anchor: int) -> SizeRule:
         if _in_a_row(works, anchor, step):
             far = max(anchor, _FAR) // step + 1
             if all(works(anchor + (far + n) * step) for n in _SCATTER):
-                return SizeRule(anchor, step, _limit(works, anchor, -step, anchor // step), None)
+                return SizeRule(
+                    anchor, step, last_working(works, anchor, -step, anchor // step), None
+                )
             first = first or step
     step = first or 1
-    most = _limit(works, anchor, step, max(anchor, _FAR) // step + _SCATTER[-1])
-    return SizeRule(anchor, step, _limit(works, anchor, -step, anchor // step), most)
+    most = last_working(works, anchor, step, max(anchor, _FAR) // step + _SCATTER[-1])
+    return SizeRule(anchor, step, last_working(works, anchor, -step, anchor // step), most)
 
 
 def _in_a_row(works: Works, anchor: int, step: int) -> bool:
@@ -77,11 +77,11 @@ def capped(rule: SizeRule, works: Works, failing: int) -> SizeRule:
     if rule.most or beyond <= 0 or works(rule.anchor + beyond * rule.step):
         return rule
     return SizeRule(
-        rule.anchor, rule.step, rule.least, _limit(works, rule.anchor, rule.step, beyond)
+        rule.anchor, rule.step, rule.least, last_working(works, rule.anchor, rule.step, beyond)
     )
 
 
-def _limit(works: Works, anchor: int, step: int, most_steps: int) -> int:
+def last_working(works: Works, anchor: int, step: int, most_steps: int) -> int:
     """The last size that works on a walk from `anchor`, by bisection."""
     low, high = 0, most_steps
     if not (anchor + step > 0 and works(anchor + step)):
@@ -98,4 +98,4 @@ def advice(rule: SizeRule, size: int) -> str:
     if rule.least == rule.most:
         return f"use {rule.least}"
     verb = "sizes that work are" if len(nearest) > 1 else "size that works is"
-    return f"the nearest {'such ' * bool(rule.other)}{verb} {listed(nearest)}"
+    return f"the nearest {'such ' * bool(rule.other)}{verb} {' and '.join(map(str, nearest))}"

@@ -1,0 +1,66 @@
+"""The private parts of torch that the kit uses. Each is looked up only when a feature needs it."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+
+from kit.core.errors import KitError
+
+
+class Unavailable(KitError):
+    def __init__(self, feature: str, name: str) -> None:
+        super().__init__(
+            f"{feature} needs {name}, which torch {torch.__version__} lacks. "
+            "Update the kit, or install an earlier torch."
+        )
+
+
+def _internal(name: str, feature: str) -> Any:
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise Unavailable(feature, name) from error
+
+
+def load_script(file: Any) -> Any:
+    # torch 2.16 has this function, and the next, only in the module that defines it.
+    load = _internal("torch.jit._serialization:load", "Opening TorchScript")
+    return load(file, map_location="cpu")
+
+
+def trace_script(model: torch.nn.Module, tensors: tuple) -> Any:
+    trace = _internal("torch.jit._trace:trace", "Exporting TorchScript")
+    return trace(model, tensors, check_trace=False)
+
+
+def writes_to(tensor: torch.Tensor) -> int:
+    """How often it has been changed in place."""
+    return _attribute(tensor, "_version", "Comparing layers")
+
+
+def forward_hooks(module: torch.nn.Module) -> dict[int, Any]:
+    return _attribute(module, "_forward_hooks", "Counting hooks")
+
+
+def _attribute(holder: object, name: str, feature: str) -> Any:
+    if not hasattr(holder, name):
+        raise Unavailable(feature, f"{type(holder).__name__}.{name}")
+    return getattr(holder, name)
+
+
+def every_operator(handle: Callable[..., Any], feature: str) -> AbstractContextManager:
+    """Calls `handle(operator, args, kwargs)` for each, also inside attention and TorchScript."""
+    try:
+        base = _internal("torch.utils._python_dispatch:TorchDispatchMode", feature)
+    except Unavailable as error:  # the call is still of use unwatched
+        warnings.warn(str(error), stacklevel=2)
+        return nullcontext()
+
+    def dispatch(_: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return handle(func, args, kwargs or {})
+
+    return type("EveryOperator", (base,), {"__torch_dispatch__": dispatch})()
