@@ -24,9 +24,12 @@ class SourceLine:
     line: int
     code: str = ""
 
+    @property
+    def place(self) -> str:
+        return f"{short_path(self.file)}:{self.line}"
+
     def __str__(self) -> str:
-        place = f"{short_path(self.file)}:{self.line}"
-        return f"{place}  {self.code}" if self.code else place
+        return f"{self.place}  {self.code}" if self.code else self.place
 
 
 def short_path(file: str) -> str:

@@ -78,10 +78,12 @@ class Attempts:
                 bare = finish.write(graph.model, job, path)
         except ExportError as error:
             return NoFile(label, error)
-        exporter = graph.exporter
+        exporter, rewrites = graph.exporter, graph.rewrites
         del graph
         notes = [f"No shape is stored for {count(len(bare), 'value')}: the data decides it."]
-        return self.judged(label, job, path, exporter, notes if bare else [])
+        attempt = self.judged(label, job, path, exporter, notes if bare else [])
+        attempt.result.rewrites = finish.with_their_nodes(rewrites, path)
+        return attempt
 
     def judged(
         self, label: str, job: Job, path: Path, exporter: str, notes: list[str]

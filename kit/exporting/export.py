@@ -51,6 +51,7 @@ def export(
     calibration: Any = None,
     preprocess: Preprocess | None = None,
     keep_fp32: Iterable[str] = (),
+    rewrite: bool = True,
 ) -> Export:
     """Export `model` to one ONNX file, and verify it on new data at other sizes.
 
@@ -58,6 +59,7 @@ def export(
     Raises ExportError if no file could be written at all. `exporter` is "dynamo" or
     "torchscript"; by default, both are tried. With `precision` "fp16" or "int8", the proved file is
     then converted, but for the layers in `keep_fp32`, and judged on any `calibration` data.
+    Code that can't be exported as it stands is rewritten in the graph, unless `rewrite` is False.
     """
     if exporter not in (None, *EXPORTERS):
         raise KitError(f"exporter is {' or '.join(EXPORTERS)}, not {exporter!r}.")
@@ -70,7 +72,7 @@ def export(
         with borrowed(loaded) as module, interrupts.never_lost():
             job, plan = _prepare(module, inputs, dynamic, opset, scratch)
             job.exporter = exporter
-            result = best_export(Attempts(job, plan, tolerance))
+            result = best_export(Attempts(job, plan, tolerance), rewrite)
             if lowering and result.status != "failed":
                 _lower(result, lowering, plan)
         final = failed_path(destination) if result.status == "failed" else destination

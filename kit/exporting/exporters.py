@@ -16,6 +16,7 @@ from kit.core.files import in_utf8
 from kit.core.process import interrupts
 from kit.core.source import causes, source_in_text, source_of_error
 from kit.exporting.job import Flat, Job
+from kit.exporting.rewrites.record import Rewrite
 from kit.models.calling import torch_internals
 
 _DYNAMO_LOWEST_OPSET = 18
@@ -29,6 +30,7 @@ class Capture:
     model: ir.Model
     exporter: str
     doubtful_sizes: list[dict[str, int]] = field(default_factory=list)
+    rewrites: list[Rewrite] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -37,20 +39,23 @@ class Exporter:
     capture: Callable[[Job], Capture]
 
 
-def _dynamo(job: Job) -> Capture:
+def captured_program(model: Flat, job: Job) -> torch.export.ExportedProgram:
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in job.axes)
-    with _stage("capture"), torch.no_grad():
-        program = torch.export.export(
-            Flat(job.runner), job.fresh_tensors(), dynamic_shapes=(shapes,), strict=False
-        )
-    doubtful = _sizes_beyond_guards(program, job)
-    with _stage("translation"):
+    with stage("capture"), torch.no_grad():
+        tensors = job.fresh_tensors()
+        return torch.export.export(model, tensors, dynamic_shapes=(shapes,), strict=False)
+
+
+def _dynamo(job: Job) -> Capture:
+    program = captured_program(Flat(job.runner), job)
+    doubtful = sizes_beyond_guards(program, job)
+    with stage("translation"):
         exported = torch.onnx.export(program, opset_version=job.opset, verbose=False)
     assert exported is not None
     return Capture(exported.model, "dynamo", doubtful)
 
 
-def _sizes_beyond_guards(program: torch.export.ExportedProgram, job: Job) -> list[dict[str, int]]:
+def sizes_beyond_guards(program: torch.export.ExportedProgram, job: Job) -> list[dict[str, int]]:
     """`if x.shape[0] > 16` leaves a guard in the captured program, and none in the ONNX file."""
     names = program.graph_signature.user_inputs
     given = [node.meta["val"] for node in program.graph.nodes if node.name in names]
@@ -84,7 +89,7 @@ def _torchscript(job: Job) -> Capture:
     # The tracer needs a path only for weights over 2 GB, and takes none that isn't UTF-8.
     target: Any = str(path) if in_utf8(path) == str(path) else io.BytesIO()
     model: torch.nn.Module = Flat(job.runner)
-    with _stage("tracing"), torch.no_grad():
+    with stage("tracing"), torch.no_grad():
         if any(isinstance(module, torch.jit.ScriptModule) for module in model.children()):
             model = torch_internals.trace_script(model, job.fresh_tensors())
         torch.onnx.export(
@@ -119,7 +124,7 @@ def exporters_for(job: Job) -> list[Exporter]:
 
 
 @contextmanager
-def _stage(name: str) -> Iterator[None]:
+def stage(name: str) -> Iterator[None]:
     try:
         with interrupts.never_lost():
             yield

@@ -1,6 +1,8 @@
 """From an exporter's graph to the file that a user gets: names, opset, shapes and no paths."""
 
 import re
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -8,10 +10,11 @@ from onnx_ir.passes.common import NameFixPass, OutputFixPass
 
 from kit.core.errors import ExportError
 from kit.exporting.job import ROOT, Job
+from kit.exporting.rewrites.record import Rewrite
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.provenance import remove_local_paths
+from kit.graph.provenance import remove_local_paths, source_of
 from kit.graph.shapes.stored_shapes import store_shapes
-from kit.graph.walk import unused_name
+from kit.graph.walk import all_nodes, unused_name
 
 _WRAPPER_IN_METADATA = re.compile(
     rf"'{ROOT}', |/{ROOT}: [^/]*|(?<![a-z]){ROOT}[._]|'?kit\.exporting[\w.]*'?(, )?"
@@ -41,6 +44,19 @@ def store(file: OnnxFile, job: Job, path: Path, refresh: bool = False) -> list[s
     bare = store_shapes(file, sizes, refresh=refresh)
     file.save(path)
     return bare
+
+
+def with_their_nodes(rewrites: list[Rewrite], path: Path) -> list[Rewrite]:
+    lines: dict[str | None, list[str]] = defaultdict(list)
+    for node in all_nodes(OnnxFile.open(path).model) if rewrites else ():
+        if source := source_of(node):
+            lines[source.place].append(node.name)
+    return [
+        replace(
+            rewrite, nodes=rewrite.nodes or lines[rewrite.source.place if rewrite.source else None]
+        )
+        for rewrite in rewrites
+    ]
 
 
 def _restore_unused_inputs(graph: ir.Graph, job: Job) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kit.core.source import SourceLine
+from kit.exporting.rewrites.record import Rewrite
 from kit.graph.onnx_file import Port
 from kit.parity.comparison import Comparison
 from kit.precision.result import Precision
@@ -32,6 +33,7 @@ class Export(Result):
     attempts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     precision: Precision | None = None  # with precision=; `comparison` is then about fp32
+    rewrites: list[Rewrite] = field(default_factory=list)
     log: str = field(default="", metadata=NOT_JSON)
 
     def plot(self, output: str | int | None = None) -> "Figure":
@@ -45,6 +47,7 @@ class Export(Result):
             ("file", f"{self.path.name}  ({facts})"),
             ("inputs", "\n".join(map(str, self.inputs))),
             ("outputs", "\n".join(map(str, self.outputs))),
+            *(("rewrote", f"{r.source or ''}\n{r}".strip()) for r in self.rewrites),
             ("tried", "\n".join(self.attempts) if len(self.attempts) > 1 else ""),
         ]
         return [Verdict(self.status, self.message), Fields(fields), *map(Note, self.notes)]

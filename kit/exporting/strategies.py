@@ -13,8 +13,9 @@ from kit.core.errors import ExportError, KitError
 from kit.exporting import finish
 from kit.exporting.advice import explain
 from kit.exporting.attempts import Attempt, Attempts, NoFile, UsableFile, WrongFile
-from kit.exporting.exporters import EXPORTERS, exporters_for
+from kit.exporting.exporters import DYNAMO, EXPORTERS, exporters_for
 from kit.exporting.result import Export
+from kit.exporting.rewrites.capture import rewritten_capture
 from kit.graph.onnx_file import OnnxFile
 
 Strategy = Callable[[Attempts], Iterator[Attempt]]
@@ -76,22 +77,46 @@ STRATEGIES: tuple[Strategy, ...] = (
 )
 
 
-def best_export(attempts: Attempts) -> Export:
-    """The first file that doesn't fail, else the last. Raises ExportError if there is none."""
-    tried = []
-    for attempt in (attempt for strategy in STRATEGIES for attempt in strategy(attempts)):
+def rewritten(attempts: Attempts) -> Iterator[Attempt]:
+    if DYNAMO in exporters_for(attempts.job):
+        yield attempts.export(f"{DYNAMO.label}, rewritten", attempts.job, rewritten_capture)
+
+
+REWRITING: tuple[Strategy, ...] = (rewritten,)
+
+
+def _until_usable(strategies: tuple[Strategy, ...], attempts: Attempts) -> None:
+    for attempt in (attempt for strategy in strategies for attempt in strategy(attempts)):
         attempts.made.append(attempt)
-        end = attempt.error if isinstance(attempt, NoFile) else attempt.result
-        attempts.log.write(f"{end.log if isinstance(end, ExportError) else end.message}\n")
+        said = attempt.error.log if isinstance(attempt, NoFile) else attempt.result.message
+        attempts.log.write(f"{said}\n")
         if isinstance(attempt, UsableFile):
-            tried.append(f"{attempt.label}: {attempt.result.status}")
-            break
-        tried.append(f"{attempt.label}: failed at {end.stage}")
-    best = next((a for a in attempts.made[::-1] if not isinstance(a, NoFile)), attempts.made[0])
+            return
+
+
+def _is_settled(attempt: Attempt) -> bool:
+    """A file that is inconclusive because of some line may be better for a rewrite."""
+    return isinstance(attempt, UsableFile) and (attempt.result.ok or not attempt.result.source)
+
+
+def _in_brief(attempt: Attempt) -> str:
+    end = attempt.error if isinstance(attempt, NoFile) else attempt.result
+    how = attempt.result.status if isinstance(attempt, UsableFile) else f"failed at {end.stage}"
+    return f"{attempt.label}: {how}"
+
+
+def best_export(attempts: Attempts, rewrite: bool) -> Export:
+    """The last file that doesn't fail, else the last of all. Raises ExportError if there's none."""
+    _until_usable(STRATEGIES, attempts)
+    if rewrite and not _is_settled(attempts.made[-1]):
+        _until_usable(REWRITING, attempts)
+    latest = attempts.made[::-1]
+    files = (a for kind in (UsableFile, WrongFile) for a in latest if isinstance(a, kind))
+    best = next(files, attempts.made[0])
     if not isinstance(best, UsableFile):
         explain(best, attempts)
     end = best.error if isinstance(best, NoFile) else best.result
-    end.log, end.attempts = attempts.log.getvalue(), tried
+    end.log, end.attempts = attempts.log.getvalue(), [*map(_in_brief, attempts.made)]
     if isinstance(end, ExportError):
         raise end
     return end

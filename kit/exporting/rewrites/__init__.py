@@ -1,0 +1,1 @@
+"""Exporting code that the exporters refuse or get wrong, with no change to that code."""
