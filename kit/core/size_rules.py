@@ -49,19 +49,19 @@ class SizeRule:
         return f"{words} from {self.least} up" if self.least > self.step else words
 
 
-def rule_around(works: Works, anchor: int) -> SizeRule:
-    """`anchor` is a size that works."""
+def rule_around(works: Works, anchor: int, reach: int = _FAR) -> SizeRule:
+    """`anchor` is a size that works. Sizes are tried to at least `reach` beyond it."""
     first = None
     for step in (*_STEPS, anchor):
         if _in_a_row(works, anchor, step):
-            far = max(anchor, _FAR) // step + 1
+            far = max(anchor, reach) // step + 1
             if all(works(anchor + (far + n) * step) for n in _SCATTER):
                 return SizeRule(
                     anchor, step, last_working(works, anchor, -step, anchor // step), None
                 )
             first = first or step
     step = first or 1
-    most = last_working(works, anchor, step, max(anchor, _FAR) // step + _SCATTER[-1])
+    most = last_working(works, anchor, step, max(anchor, reach) // step + _SCATTER[-1])
     return SizeRule(anchor, step, last_working(works, anchor, -step, anchor // step), most)
 
 

@@ -7,6 +7,7 @@ from torch import nn
 from toy_models import Wrapped
 
 import kit
+from kit.models.calling.arguments import Arguments
 from kit.models.probing.inference import find_inputs
 
 
@@ -166,5 +167,5 @@ def test_a_tensor_for_a_list_of_dicts_is_told_so():
 
 def test_a_keyword_that_is_no_python_name_stays_text_in_the_call():
     given = dict.fromkeys(["class", "a'b) c", "plain"], torch.ones(1, 2))
-    call = kit.Inputs.of(nn.Identity(), (), given).as_python()
+    call = Arguments.of(nn.Identity(), (), given).as_python()
     assert list(eval(call, {"model": dict, "torch": torch})) == list(given)

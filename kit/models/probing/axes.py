@@ -61,7 +61,7 @@ def _describe(search: SizeSearch, name: str, places: Places) -> Axis:
         return Axis(name, "fixed", refusal(size + 1))  # most axes, after few tries
     # Only a short sequence is cheap to stretch.
     far = _LONG_SEQUENCE if math.prod(shapes[index]) <= 64 else 2 * size + 40
-    rule = capped(rule_around(takes, size), takes, far)
+    rule = capped(rule_around(takes, size, reach=0), takes, far)
     if rule.least == rule.most:
         return Axis(name, "fixed", refusal(size + 1))
     step = rule.step
