@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 CONDA ?= micromamba
+NEWEST ?= .venv-newest
 BIN := $(VENV)/bin
 BENCHMARKS := $(filter-out benchmarks/_%,$(sort $(wildcard benchmarks/*.py)))
 
@@ -19,7 +20,7 @@ EXTRAS_dev := lab,timm,hf,test,lint
 EXTRAS_targets := tensorrt,coreml,openvino
 EXTRAS_bench := lab,timm,hf,test,bench
 
-.PHONY: help lab targets test test-colab test-binder test-detectron2 lint bench
+.PHONY: help lab targets test test-colab test-binder test-detectron2 test-newest newest lint bench
 
 help:
 	@echo "make lab     open the first notebook in JupyterLab (your copies are in scratch/)"
@@ -28,6 +29,7 @@ help:
 	@echo "make test-colab        run the tests and notebooks with Colab's versions"
 	@echo "make test-binder       build binder/, and run the notebooks in it"
 	@echo "make test-detectron2   export real detectron2, in its own conda environment"
+	@echo "make test-newest       run the tests with the newest release of every package"
 	@echo "make lint    check style, types and layers"
 	@echo "make bench   measure speed beside other tools"
 	@echo 'ARGS="..." goes on to JupyterLab or pytest.'
@@ -87,6 +89,15 @@ test-detectron2: .venv-detectron2/.installed
 	$(@D)/bin/python -m pip install -q -e . pytest
 	$(@D)/bin/python -c "import detectron2"
 	@touch $@
+
+test-newest: newest
+	$(ON_HOST) $(NEWEST)/bin/python $(PYTEST) $(ARGS)
+
+# Upgraded at every call. The empty list of constraints replaces any that this machine sets for pip.
+newest:
+	$(PYTHON) -m venv $(NEWEST)
+	PIP_CONSTRAINT=/dev/null $(NEWEST)/bin/python -m pip install -q --no-compile \
+		--upgrade --upgrade-strategy eager -e ".[$(EXTRAS_dev)]"
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
