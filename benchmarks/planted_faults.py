@@ -23,7 +23,7 @@ from onnx import ModelProto
 from torch import nn
 
 import kit
-from kit.course.faults import shuffled_faults
+from kit.course.puzzles.mistakes import shuffled_faults
 from kit.runtimes.onnx_runtime import ort  # imported by the kit, with telemetry off
 
 NETWORKS = (

@@ -8,9 +8,12 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib.metadata import version
+from typing import Any
 
-from kit.cli import file_verbs, model_verbs, notebook_verbs, target_verbs
 from kit.cli.destinations import check_destinations
+from kit.cli.options import RESULT
+from kit.cli.running import save_plot
+from kit.cli.verbs import VERBS
 from kit.core.errors import ExportError, KitError
 from kit.core.files import system_errors_explained
 
@@ -25,8 +28,14 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("onnx-export-kit"))
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
-    for group in (notebook_verbs, model_verbs, file_verbs, target_verbs):
-        group.add_to(verbs)
+    about = "copy the notebooks into a folder and start JupyterLab, which gets any other options"
+    lab = verbs.add_parser("lab", help=about, description=about, allow_abbrev=False)
+    lab.add_argument("folder", nargs="?", default="onnx-kit-notebooks", metavar="DIR")
+    for verb in VERBS:
+        own = verbs.add_parser(verb.name, help=verb.about, description=verb.about)
+        own.set_defaults(run=verb.run)
+        for flags, settings in (*RESULT, *verb.options):
+            own.add_argument(*flags, **{"default": argparse.SUPPRESS} | settings)
     return parser
 
 
@@ -35,25 +44,37 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit the locale
     parser = build_parser()
     options, rest = parser.parse_known_args(argv)
-    if options.verb == "lab":
-        return notebook_verbs.lab(options.folder, rest)
-    if rest:
+    given = vars(options)
+    verb = given.pop("verb")
+    if rest and verb != "lab":
         parser.error(f"unrecognised arguments: {' '.join(rest)}")
+    as_json, verbose = given.pop("json", False), given.pop("verbose", False)
     try:
+        if verb == "lab":
+            from kit.course.teaching.lab import start_lab
+
+            return start_lab(options.folder, rest)
         # What a model prints must not spoil the JSON.
         with system_errors_explained(), redirect_stdout(sys.stderr):
-            check_destinations(options)
-            result = options.run(options)
-            if options.report is not None:
-                result.save_report(options.report)
+            check_destinations(verb, given)
+            result = _run(**given)
     except KitError as error:
-        return _report(error, options)
+        return _report(error, as_json, verbose)
     except KeyboardInterrupt:
         return INTERRUPTED
-    if getattr(options, "verbose", False):
+    if verbose:
         print(result.log, file=sys.stderr)
-    _print(json.dumps(result.to_dict(), indent=2) if options.json else result)
+    _print(json.dumps(result.to_dict(), indent=2) if as_json else result)
     return PASSED if result.ok else NOT_PASSED
+
+
+def _run(run: Any, report: str | None = None, plot: str = "", **given: Any) -> Any:
+    result = run(**given)
+    if plot:
+        save_plot(result, plot)
+    if report is not None:
+        result.save_report(report)
+    return result
 
 
 def _print(text: object) -> None:
@@ -63,13 +84,13 @@ def _print(text: object) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _report(error: KitError, options: argparse.Namespace) -> int:
-    if options.json:
+def _report(error: KitError, as_json: bool, verbose: bool) -> int:
+    if as_json:
         _print(json.dumps({"status": "failed", "ok": False, "error": str(error)}, indent=2))
     else:
         print(error, file=sys.stderr)
     if not isinstance(error, ExportError):
         return UNUSABLE_INPUT
-    if options.verbose:
+    if verbose:
         print(error.log, file=sys.stderr)
     return NOT_PASSED

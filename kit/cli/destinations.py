@@ -1,6 +1,5 @@
 """Checking the files that a command will write, before it starts on the work."""
 
-import argparse
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,15 +12,14 @@ _READ = ("file", "model", "source", "reference", "candidate", "weights")
 _DATA = ("input", "data", "calibration")
 
 
-def check_destinations(options: argparse.Namespace) -> None:
-    given = vars(options)
-    written = [] if options.report is None else [report_path(options.report)]
+def check_destinations(verb: str, given: dict[str, Any]) -> None:
+    written = [report_path(given["report"])] if "report" in given else []
     if given.get("plot"):
         from kit.render.figures import figure_path
 
-        written.append(figure_path(options.plot))
-    if given.get("output") and options.verb != "convert":  # whose result may be a folder
-        written.append(as_path(options.output))
+        written.append(figure_path(given["plot"]))
+    if given.get("path") and verb != "convert":  # whose result may be a folder
+        written.append(as_path(given["path"]))
     read = list(_paths_in([given.get(name) for name in _READ + _DATA]))
     for index, path in enumerate(written):
         check_destination(path, read)

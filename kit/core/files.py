@@ -138,7 +138,7 @@ def check_room(folder: Path, destination: Path) -> None:
 
 @contextmanager
 def staging(destination: Path) -> Iterator[Path]:
-    """A scratch folder on the destination's disk, from which `publish` is a rename."""
+    """A scratch folder on the destination's disk, from which a file is put in place by a rename."""
     check_destination(destination)
     with scratch_beside(destination) as folder:
         yield folder
@@ -185,6 +185,12 @@ def _remove_abandoned(parent: Path) -> None:
                     shutil.rmtree(folder)
 
 
-def publish(staged: Path, destination: Path) -> None:
-    """Move a finished file into place. ONNX files, which may come in two, have `publish_model`."""
-    staged.replace(destination)
+@contextmanager
+def replacing(destination: Path) -> Iterator[Path]:
+    """A path to write, which takes the destination's place once the block has ended well.
+
+    ONNX files, which may come in two, have `publish_model`.
+    """
+    with staging(destination) as scratch:
+        yield (staged := scratch / destination.name)
+        staged.replace(destination)

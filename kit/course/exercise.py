@@ -37,6 +37,10 @@ class Attempt:
     rng: np.random.Generator  # new at every check, so that no answer can be memorised
     folder: Path  # empty, and removed afterwards
 
+    def new_path(self, stem: str = "given") -> Path:
+        """A free name for an ONNX file in the folder."""
+        return self.folder / f"{stem}{len(list(self.folder.iterdir()))}.onnx"
+
     def call(self, *args: Any, **kwargs: Any) -> Any:
         """Call the learner's function. A stub returns nothing, and writes nothing."""
         if not callable(self.answer):

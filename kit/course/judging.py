@@ -1,6 +1,9 @@
 """What the judges of many exercises need. Each raises Wrong in words that a learner can act on."""
 
+import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +11,44 @@ import numpy as np
 import onnx
 import torch
 
+from kit.core.errors import first_line
+from kit.core.process.quiet import captured
 from kit.core.specs import shape_text
 from kit.course.exercise import Attempt, Wrong
 from kit.graph.onnx_file import OnnxFile
+from kit.graph.walk import name_nodes
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError
 
 
+@contextmanager
+def wrong_if(kinds: Any, words: str) -> Iterator[None]:
+    """An error of those kinds is the answer's fault. What it says follows `words`."""
+    try:
+        yield
+    except kinds as error:
+        raise Wrong(f"{words}: {error if kinds is RunError else first_line(error)}") from error
+
+
+def graph_from_text(text: str, **weights: Any) -> onnx.ModelProto:
+    """A small graph to hand to an answer. Writing it as text needs no exporter."""
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {text}')
+    for name, values in weights.items():
+        array = np.asarray(values)
+        typed = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(typed, name))
+    name_nodes(model)
+    return model
+
+
+def saved(attempt: Attempt, model: onnx.ModelProto, stem: str = "given") -> Path:
+    onnx.save(model, path := attempt.new_path(stem))
+    return path
+
+
 def written_file(attempt: Attempt, *args: Any) -> OnnxFile:
     """Call `answer(*args, path)`, and open the ONNX file that it wrote or returned."""
-    path = attempt.folder / f"answer{len(list(attempt.folder.iterdir()))}.onnx"
+    path = attempt.new_path("answer")
     result = attempt.call(*args, path)
     return OnnxFile.open(path) if path.exists() else file_of(attempt, result)
 
@@ -26,9 +57,7 @@ def file_of(attempt: Attempt, answer: Any) -> OnnxFile:
     """Open a path, a result of the kit, a ModelProto or the exporter's program."""
     answer = getattr(answer, "model_proto", answer)
     if isinstance(answer, onnx.ModelProto):
-        path = attempt.folder / f"answer{len(list(attempt.folder.iterdir()))}.onnx"
-        onnx.save(answer, path)
-        return OnnxFile.open(path)
+        return OnnxFile.open(saved(attempt, answer, "answer"))
     if isinstance(answer, str | os.PathLike) or hasattr(answer, "path"):
         return OnnxFile.open(answer)
     raise Wrong("No ONNX file came of the answer. Save it to the path that your function is given.")
@@ -41,15 +70,11 @@ def run_file(file: OnnxFile | Path, *arrays: Any) -> list[np.ndarray]:
     if len(file.inputs) != len(feeds):
         takes = "; ".join(map(str, file.inputs)) or "nothing"
         raise Wrong(f"The file should have {len(feeds)} input(s). It takes {takes}.")
-    try:
+    with wrong_if(RunError, "ONNX Runtime can't load the file"):
         runner = OrtRunner(file, optimise=False)  # which renames nodes, and drops a live Dropout
-    except RunError as error:
-        raise Wrong(f"ONNX Runtime can't load the file: {error}") from error
-    try:
+    given = " and ".join(shape_text(feed.shape) for feed in feeds)
+    with wrong_if(RunError, f"The file refuses an input of {given}"):
         return runner.run(feeds)
-    except RunError as error:
-        given = " and ".join(shape_text(feed.shape) for feed in feeds)
-        raise Wrong(f"The file refuses an input of {given}: {error}") from error
 
 
 def expect_close(got: Any, wanted: Any, what: str) -> None:
@@ -79,17 +104,30 @@ def built_module(attempt: Attempt, *args: Any) -> torch.nn.Module:
     return model.eval()
 
 
+def traced(model: torch.nn.Module, *dummies: torch.Tensor, **options: Any) -> onnx.ModelProto:
+    """Export by tracing, which is quick, and names each node after its module."""
+    file: Any = io.BytesIO()
+    with captured(io.StringIO()):  # when it fails, it prints its whole graph
+        torch.onnx.export(model, dummies, file, dynamo=False, **options)
+    return onnx.load_from_string(file.getvalue())
+
+
 def exported_module(
-    attempt: Attempt, model: torch.nn.Module, *dummies: torch.Tensor, free: tuple[int, ...] = ()
+    attempt: Attempt,
+    model: torch.nn.Module,
+    *dummies: torch.Tensor,
+    free: tuple[int, ...] = (),
+    trace: bool = True,
 ) -> OnnxFile:
-    """Trace the model, with the `free` axes of every input dynamic."""
-    path = attempt.folder / f"module{len(list(attempt.folder.iterdir()))}.onnx"
+    """Export the model, with the `free` axes of every input dynamic."""
     names = [f"input{index}" for index in range(len(dummies))]
     axes = {axis: f"axis{axis}" for axis in free}
-    try:
-        every = dict.fromkeys(names, axes)
-        torch.onnx.export(model, dummies, path, dynamo=False, input_names=names, dynamic_axes=every)
-    except RuntimeError:  # such as torch.cond, which only the default exporter takes
-        shapes = tuple(axes for _ in dummies) if free else None
-        torch.onnx.export(model, dummies, path, dynamo=True, dynamic_shapes=shapes, verbose=False)
+    if trace:
+        with suppress(RuntimeError):  # such as torch.cond, which only the default exporter takes
+            graph = traced(
+                model, *dummies, input_names=names, dynamic_axes=dict.fromkeys(names, axes)
+            )
+            return OnnxFile.open(saved(attempt, graph, "module"))
+    path, shapes = attempt.new_path("module"), tuple(axes for _ in dummies) if free else None
+    torch.onnx.export(model, dummies, path, dynamo=True, dynamic_shapes=shapes, verbose=False)
     return OnnxFile.open(path)

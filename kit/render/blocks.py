@@ -137,6 +137,19 @@ class Plot:
         return f'<img class="kit-plot" alt="{label}" src="data:image/png;base64,{data}">'
 
 
+class Showable:
+    """Shows its blocks as HTML in a notebook, and as plain text elsewhere."""
+
+    def blocks(self) -> list[Block]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return to_text(self.blocks())
+
+    def _repr_html_(self) -> str:
+        return to_html(self.blocks())
+
+
 def to_text(blocks: Sequence[Block]) -> str:
     return "\n\n".join(text for block in blocks if (text := block.text()))
 

@@ -1,4 +1,4 @@
-"""Remembering the call that made a result, as Python that makes it again."""
+"""The one writer of Python: a call of the kit, as code that makes its result again."""
 
 import dataclasses
 import functools
@@ -6,7 +6,7 @@ import inspect
 import math
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -18,10 +18,61 @@ from kit.render.result import Result
 
 P = ParamSpec("P")
 T = TypeVar("T")
+IMPORTS = ("import kit", "")
+_WIDEST_LINE = 88
 _LONGEST_LIST = 200
 _NAMES = ("dynamic", "keep_fp32")  # arguments whose text may look like a path: /proc/Conv
 # For each model that the kit loaded: the call, and the folders that it left out.
 _loaded: weakref.WeakKeyDictionary[Any, tuple[str, set[Path]]] = weakref.WeakKeyDictionary()
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Named:
+    """A value that the code refers to by `code`, such as a variable's name."""
+
+    code: str
+    value: Any = dataclasses.field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        return self.code
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """A call to make, and to show. Each argument is a literal or a `Named`."""
+
+    verb: Callable[..., Any]
+    arguments: Sequence[Any]
+    options: Mapping[str, Any]
+    setup: Sequence[str] = IMPORTS  # the lines before it
+
+    def run(self, folder: Path | None = None) -> Any:
+        """Pasted code writes `path` to the current folder, and this writes it to `folder`."""
+        options = {name: _value(option) for name, option in self.options.items()}
+        if folder and "path" in options:
+            options["path"] = folder / options["path"]
+        return self.verb(*map(_value, self.arguments), **options)
+
+    def text(self, before: str = "", width: float = math.inf) -> str:
+        """The call alone. If it is wider than `width`, each argument gets a line."""
+        words = [*map(repr, self.arguments), *(f"{k}={v!r}" for k, v in self.options.items())]
+        head = f"{before}kit.{self.verb.__name__}("
+        line = f"{head}{', '.join(words)})"
+        return line if len(line) <= width else "\n".join([head, *(f"    {w}," for w in words), ")"])
+
+    def lines(self, before: str = "") -> list[str]:
+        return [*self.setup, self.text(before, _WIDEST_LINE)]
+
+    def cell(self, shown: str = "{0}") -> str:
+        """A notebook's cell that ends by showing the result, as the template `shown` says."""
+        name, taken = "result", set(map(repr, [*self.arguments, *self.options.values()]))
+        while name in taken:
+            name = f"new_{name}"
+        return "\n".join([*self.lines(f"{name} = "), shown.format(name)])
+
+
+def _value(argument: Any) -> Any:
+    return argument.value if isinstance(argument, Named) else argument
 
 
 def recorded(verb: Callable[P, T]) -> Callable[P, T]:
@@ -32,13 +83,16 @@ def recorded(verb: Callable[P, T]) -> Callable[P, T]:
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         made = verb(*args, **kwargs)
         script = _Script()
-        words = [script.write(*pair) for pair in zip(signature.parameters, args, strict=False)]
-        for name, value in kwargs.items():
-            if name not in signature.parameters or value is not signature.parameters[name].default:
-                words.append(f"{name}={script.write(name, value)}")
-        text = f"kit.{verb.__name__}({', '.join(words)})"
+        placed = zip(signature.parameters, args, strict=False)
+        defaults = {name: parameter.default for name, parameter in signature.parameters.items()}
+        given = {k: v for k, v in kwargs.items() if k not in defaults or v is not defaults[k]}
+        text = Call(
+            verb,
+            [Named(script.write(name, value)) for name, value in placed],
+            {name: Named(script.write(name, value)) for name, value in given.items()},
+        ).text()
         if isinstance(made, Result):
-            made.code = "\n".join(["import kit", "", *script.lines, f"result = {text}"])
+            made.code = "\n".join([*IMPORTS, *script.lines, f"result = {text}"])
             made.folders = script.folders
         elif not script.lines:
             _loaded[made] = text, script.folders

@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from kit.core.errors import KitError
-from kit.core.files import PathLike, as_path, publish, staging
+from kit.core.files import PathLike, as_path, replacing
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, RED = "#2b8cce", "#e69f00", "#d55e00"
@@ -60,7 +60,5 @@ def figure_path(path: PathLike) -> Path:
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:
-    destination = figure_path(path)
-    with staging(destination) as scratch:
-        figure.savefig(scratch / destination.name, dpi=150)
-        publish(scratch / destination.name, destination)
+    with replacing(figure_path(path)) as staged:
+        figure.savefig(staged, dpi=150)

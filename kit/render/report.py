@@ -2,15 +2,15 @@
 
 import platform
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from html import escape
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from kit.core.errors import KitError
-from kit.core.files import PathLike, as_path, check_destination, publish, staging
-from kit.render.blocks import Code, Fields, to_html
-from kit.render.result import Result
+from kit.core.files import PathLike, as_path
+from kit.render.blocks import Block, Code, Fields, to_html
 
 _PACKAGES = (
     "onnx-export-kit",
@@ -47,24 +47,15 @@ def report_path(path: PathLike) -> Path:
     return destination
 
 
-def save_report(result: Result, path: PathLike) -> Path:
-    destination = report_path(path)
-    check_destination(destination, [v for v in vars(result).values() if isinstance(v, Path)])
-    page = report_html(result)
-    with staging(destination) as scratch:
-        (scratch / destination.name).write_text(page, "utf-8", "backslashreplace")
-        publish(scratch / destination.name, destination)
-    return destination
-
-
-def report_html(result: Result) -> str:
-    body = to_html(result.blocks())
-    if result.code:
-        body += f"<h2>To reproduce</h2>{to_html([Code(result.code)])}"
+def report_html(status: str, blocks: Sequence[Block], code: str, folders: set[Path]) -> str:
+    """`code` makes the result again. `folders` are the user's own, which the page leaves out."""
+    body = to_html(blocks)
+    if code:
+        body += f"<h2>To reproduce</h2>{to_html([Code(code)])}"
     body += f"<h2>Versions</h2>{to_html([Fields(_versions())])}"
-    verb = re.search(r"^result = (kit\.\w+)", result.code, re.MULTILINE)
-    title = f"ONNX Export Kit: {verb[1] if verb else 'result'}, {result.status}"
-    return _PAGE.format(title=escape(title), body=_without_folders(body, result))
+    verb = re.search(r"^result = (kit\.\w+)", code, re.MULTILINE)
+    title = f"ONNX Export Kit: {verb[1] if verb else 'result'}, {status}"
+    return _PAGE.format(title=escape(title), body=_without_folders(body, folders))
 
 
 def _versions() -> list[tuple[str, object]]:
@@ -78,10 +69,9 @@ def _versions() -> list[tuple[str, object]]:
     return found
 
 
-def _without_folders(html: str, result: Result) -> str:
+def _without_folders(html: str, folders: set[Path]) -> str:
     """Cut the user's own folders. A pattern for any path would also cut names like /conv1/Conv."""
-    folders = {*result.folders, Path.cwd(), Path.home()}
-    folders |= {v.absolute().parent for v in vars(result).values() if isinstance(v, Path)}
+    folders = {*folders, Path.cwd(), Path.home()}
     folders |= {folder.resolve() for folder in folders}
     names = sorted((escape(str(f)) for f in folders if f != f.parent), key=len, reverse=True)
     if not names:

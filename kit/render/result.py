@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kit.core.files import PathLike
-from kit.render.blocks import Block, to_html, to_text
+from kit.core.files import PathLike, check_destination, replacing
+from kit.render.blocks import Showable
+from kit.render.report import report_html, report_path
 
 Status = Literal["passed", "failed", "inconclusive"]
 NOT_JSON = {"json": False}  # field metadata for arrays, models and logs
@@ -21,7 +22,7 @@ def worst(statuses: Iterable[Status]) -> Status:
 
 
 @dataclasses.dataclass(repr=False, eq=False)
-class Result:
+class Result(Showable):
     status: Status
     # The Python that makes this result again, and the user's folders that it leaves out.
     code: str = dataclasses.field(default="", kw_only=True, metadata=NOT_JSON)
@@ -31,24 +32,20 @@ class Result:
     def ok(self) -> bool:
         return self.status == "passed"
 
-    def blocks(self) -> list[Block]:
-        raise NotImplementedError
-
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON values. A number that isn't finite becomes None."""
         return {"status": self.status, "ok": self.ok} | _fields(self)
 
     def save_report(self, path: PathLike) -> Path:
         """Write one HTML page with the result, its plots, its code and the packages' versions."""
-        from kit.render.report import save_report
-
-        return save_report(self, path)
-
-    def __repr__(self) -> str:
-        return to_text(self.blocks())
-
-    def _repr_html_(self) -> str:
-        return to_html(self.blocks())
+        destination = report_path(path)
+        files = [value for value in vars(self).values() if isinstance(value, Path)]
+        check_destination(destination, files)
+        folders = self.folders | {file.absolute().parent for file in files}
+        page = report_html(self.status, self.blocks(), self.code, folders)
+        with replacing(destination) as staged:
+            staged.write_text(page, "utf-8", "backslashreplace")
+        return destination
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Notebook widgets. They collect settings and show results; the workflows do the work."""
+"""Notebook widgets. They collect settings and show results; the kit's verbs do the work."""

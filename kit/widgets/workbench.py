@@ -4,10 +4,9 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from html import escape, unescape
 
-import ipywidgets as widgets
 from torch import nn
 
 from kit.core import progress
@@ -16,83 +15,56 @@ from kit.core.process import interrupts
 from kit.core.process.quiet import captured
 from kit.core.signature import Signature
 from kit.diagnosis.report import Report
+from kit.exporting.export import export
 from kit.exporting.result import Export
 from kit.graph.onnx_file import OnnxFile
 from kit.models.loading.catalog import list_models
 from kit.models.loading.code import names_code
 from kit.models.probing.inference import infer_inputs
 from kit.render.blocks import Block, Code, Fields, Folded, Note, count
+from kit.render.calls import Call
 from kit.repairs.result import Fix
-from kit.widgets.file_form import FileForm
-from kit.widgets.file_views import check_sections, fix_sections
-from kit.widgets.parts import (
-    Message,
-    column,
-    error_blocks,
-    label,
-    row,
-    set_visible,
-    style_sheet,
-    styled,
-)
-from kit.widgets.picker import Picker
-from kit.widgets.recipe import Choice, FileRecipe, Recipe
-from kit.widgets.result_panel import ResultPanel
-from kit.widgets.result_views import Run
-from kit.widgets.settings_form import SettingsForm
-from kit.widgets.still import Still
-from kit.widgets.subject import Subject
-from kit.widgets.working import ProgressLine, Scratch, errors_shown_in, marked
+from kit.widgets.choice import ModelChoice, choice_of
+from kit.widgets.common import parts
+from kit.widgets.common.parts import Column, Message, button, error_blocks, label, row, styled
+from kit.widgets.common.still import Still
+from kit.widgets.common.working import ProgressLine, Scratch, busy
+from kit.widgets.panels.file_form import FileForm
+from kit.widgets.panels.picker import Picker
+from kit.widgets.panels.result_views import ResultPanel
+from kit.widgets.panels.settings_form import SettingsForm
+from kit.widgets.state import Press
 
 
-@dataclass(frozen=True)
-class _Shown:
-    """The last press of a button."""
-
-    verb: str
-    recipe: Recipe | FileRecipe
-    result: Export | Report | Fix
-    code: str
-
-
-class Workbench(Still, widgets.VBox):
+class Workbench(Still, Column):
     """`model` is an `nn.Module`, a source for `kit.load_model` or an ONNX file, to start with."""
 
     def __init__(self, model: nn.Module | str | os.PathLike[str] | None = None) -> None:
-        if not isinstance(model, nn.Module | str | os.PathLike | None):
-            raise KitError(
-                f"The Workbench takes an nn.Module or a model's name, not a {type(model).__name__}."
-            )
+        if model is not None:
+            choice_of(model, "The Workbench")  # refuses what is no model, before any widget is made
         self.model: nn.Module | None = None
-        self._inputs_from: Choice | None = None
+        self._inputs_from: ModelChoice | None = None
         self._file: str | None = None
-        self._last: _Shown | None = None
+        self._last: Press | None = None
         self._scratch = Scratch()
 
         self.picker = Picker(self._load)
         self.form = SettingsForm(self._mark_staleness)
-        self.button = widgets.Button(description="Export", button_style="primary", disabled=True)
         self.file_form = FileForm(self._mark_staleness)
-        self.check_button = widgets.Button(description="Check")
-        self.fix_button = widgets.Button(description="Fix", button_style="primary")
+        self.button = button("Export", lambda: self._press("Export"), "primary")
+        self.check_button = button("Check", lambda: self._press("Check"))
+        self.fix_button = button("Fix", lambda: self._press("Fix"), "primary")
+        self._buttons = self.button, self.check_button, self.fix_button
         self.problem = Message()
         self.panel = ResultPanel()
         self._about = label("Choose a model or a file from the list.", "kit-hint")
         self._progress = ProgressLine()
         self._show_controls()
-        self.check_button.on_click(lambda _: self._check())
-        self.fix_button.on_click(lambda _: self._fix())
-        self.button.on_click(lambda _: self._export())
 
-        action = styled(
-            row(self.button, self.check_button, self.fix_button, self._progress), "kit-action"
-        )
-        settings = column(
-            label("Inputs", "kit-heading"), self._about, self.form, self.file_form, action
-        )
-        cards = styled(row(self.picker, styled(settings, "kit-card", "kit-settings")), "kit-cards")
-        super().__init__([style_sheet(), cards, self.problem, self.panel])
-        styled(self, "kit-column", "kit-workbench")
+        action = styled(row(*self._buttons, self._progress), "kit-action")
+        forms = [label("Inputs", "kit-heading"), self._about, self.form, self.file_form, action]
+        cards = styled(row(self.picker, Column(forms, "kit-card", "kit-settings")), "kit-cards")
+        super().__init__([parts.style_sheet(), cards, self.problem, self.panel], "kit-workbench")
         if model is not None:
             self.picker.choose(model)
 
@@ -104,18 +76,15 @@ class Workbench(Still, widgets.VBox):
     @property
     def code(self) -> str:
         """The Python that repeats the last result."""
-        return self._last.code if self._last else ""
+        return self._last.call.cell() if self._last else ""
 
     @property
     def stale(self) -> bool:
         """Whether the settings differ from those of the result that is shown."""
-        if self._last is None:
+        if not (last := self._last):
             return False
         try:
-            if self._file:
-                fixing = self._last.verb == "Fix"
-                return self._last.recipe != self.file_form.recipe(self._file, fixing)
-            return self._last.recipe != self._recipe()
+            return (last.choice, last.call) != (self.picker.choice, self._call(last.verb))
         except KitError:
             return True
 
@@ -125,37 +94,36 @@ class Workbench(Still, widgets.VBox):
     def _outline(self) -> list[Block]:
         blocks = list(self.problem.blocks)
         if last := self._last:
-            blocks += [*last.result.blocks(), Code(last.code)]
+            blocks += [*last.result.blocks(), Code(self.code)]
         elif self.picker.choice:
             blocks.append(Fields([("Model", unescape(self._about.value))]))
         invitation = "Workbench: run this cell in a notebook to choose a model and export it."
         return [*blocks, Note(invitation)]
 
-    def _recipe(self) -> Recipe:
-        if self.picker.choice is None:
+    def _call(self, verb: str) -> Call:
+        """What the button of that name would do now."""
+        if self._file:
+            return self.file_form.call(self._file, fixing=verb == "Fix")
+        if not (choice := self.picker.choice):
             raise KitError("Choose a model first.")
-        return Recipe(self.picker.choice, self.form.settings())
+        return choice.call(export, self.model, **self.form.options(choice.file_name))
 
     def _mark_staleness(self) -> None:
-        self.panel.mark_stale(self.stale, self._last.verb if self._last else "")
+        self.panel.mark_stale(self._last.verb if self._last and self.stale else None)
 
     def _show_controls(self) -> None:
         for part in (self.file_form, self.check_button, self.fix_button):
-            set_visible(part, self._file is not None)
-        set_visible(self.button, self._file is None)
-        set_visible(self.form, self.model is not None)
+            parts.set_visible(part, self._file is not None)
+        parts.set_visible(self.button, self._file is None)
+        parts.set_visible(self.form, self.model is not None)
+        self.button.disabled = self.model is None
 
     @contextmanager
     def _working(self, first_step: str) -> Iterator[None]:
         """Show progress, and any error above the last result, which stays."""
-        buttons = self.button, self.check_button, self.fix_button
         self.problem.show()
         try:
-            with (
-                errors_shown_in(self.problem),
-                marked(self, "kit-busy"),
-                self._progress.following(first_step, *buttons),
-            ):
+            with busy(self, self.problem), self._progress.following(first_step, *self._buttons):
                 yield
         finally:
             self.button.disabled = self.model is None
@@ -167,7 +135,7 @@ class Workbench(Still, widgets.VBox):
         assert choice is not None
         if self._file or choice.is_onnx:  # another file's findings would mislead
             self._last = None
-            self.panel.show_sections([])
+            self.panel.show(None)
         self.model = self._file = None
         self._about.value = escape(choice.name)
         if choice.is_onnx:
@@ -183,46 +151,35 @@ class Workbench(Still, widgets.VBox):
             self.file_form.show(OnnxFile.open(file).inputs)
             self._file = file
         if self._file:
-            self._check()
+            self._press("Check")
 
-    def _check(self) -> None:
-        with self._working("Checking"):
-            assert self._file is not None
-            recipe = self.file_form.recipe(self._file, fixing=False)
-            report, code = recipe.check(), recipe.code(fixing=False)
-            subject = Subject(
-                report, ["import kit", ""], self.file_form.typed_reference, recipe.inputs
-            )
-            with interrupts.deferred():
-                self.panel.show_sections(check_sections(report, code, subject))
-                self._last = _Shown("Check", recipe, report, code)
-
-    def _fix(self) -> None:
-        with self._working("Fixing"), self._scratch.attempt() as folder:
-            assert self._file is not None
-            recipe = self.file_form.recipe(self._file, fixing=True)
-            fixed, code = recipe.fix(folder), recipe.code(fixing=True)
+    def _press(self, verb: str) -> None:
+        with self._working(f"{verb}ing"), self._scratch.attempt() as folder:
+            call = self._call(verb)
+            try:
+                result = call.run(folder)
+            except ExportError as error:
+                python = Folded("The same in Python", [Code(call.cell())])
+                earlier = [Note("The result below is the earlier one.")] if self._last else []
+                self.problem.show(*error_blocks(error), python, *earlier)
+                return
             progress.step("Drawing the result")
-            subject = Subject(fixed, recipe.script(fixing=True), lambda: self._reference_for(fixed))
+            reference = self.file_form.typed_reference
+            press = Press(self.picker.choice, call, result, reference, self._keep_in_fp32)
             with interrupts.deferred():
-                self.panel.show_sections(fix_sections(fixed, code, subject, self._keep_in_fp32))
-                self._last = _Shown("Fix", recipe, fixed, code)
-                self._scratch.keep()
-
-    def _reference_for(self, fixed: Fix) -> str | None:
-        """With none typed, the original serves, if it is sound and takes the same inputs."""
-        serves = not fixed.before.errors and fixed.before.inputs == fixed.after.inputs
-        return self.file_form.typed_reference() or (self._file if serves else None)
+                self.panel.show(press)
+                self._last = press
+                if press.temporary:
+                    self._scratch.keep()
 
     def _keep_in_fp32(self, layers: list[str]) -> None:
         if self.stale:  # the names may be another model's
             self.problem.show(Note("Those layers were found with earlier settings."))
             return
-        form, run = (self.file_form, self._fix) if self._file else (self.form, self._export)
-        form.precision.set_kept(layers)
-        run()
+        (self.file_form if self._file else self.form).precision.set_kept(layers)
+        self._press("Fix" if self._file else "Export")
 
-    def _load_model(self, choice: Choice) -> None:
+    def _load_model(self, choice: ModelChoice) -> None:
         with self._working("Loading the model"), captured(io.StringIO()):
             model = choice.load()
             self._about.value = escape(_describe(choice, model))
@@ -243,25 +200,8 @@ class Workbench(Still, widgets.VBox):
             self.problem.show(*error_blocks(error), Note("Type the inputs above, and export."))
         self.form.show(tensors)
 
-    def _export(self) -> None:
-        with self._working("Exporting"), self._scratch.attempt() as folder:
-            recipe = self._recipe()
-            assert self.model is not None
-            try:
-                export = recipe.run(self.model, folder)
-            except ExportError as error:
-                python = Folded("The same in Python", [Code(recipe.code())])
-                earlier = [Note("The result below is the earlier one.")] if self._last else []
-                self.problem.show(*error_blocks(error), python, *earlier)
-                return
-            progress.step("Drawing the result")
-            with interrupts.deferred():
-                self.panel.show(Run(recipe, export, self.model, self._keep_in_fp32))
-                self._last = _Shown("Export", recipe, export, recipe.code())
-                self._scratch.keep()
 
-
-def _describe(choice: Choice, model: nn.Module) -> str:
+def _describe(choice: ModelChoice, model: nn.Module) -> str:
     sizes = (p.numel() for p in model.parameters() if not nn.parameter.is_lazy(p))
     about = [entry.about for entry in list_models(choice.name) if entry.source == choice.name]
     facts = [*about, count(sum(sizes), "parameter")]

@@ -5,7 +5,7 @@ import linecache
 
 import nbformat
 
-from kit.course.lab import notebooks_folder
+from kit.course.teaching.lab import notebooks_folder
 
 
 def _stubs():

@@ -8,7 +8,7 @@ import torch
 
 import kit
 from kit import course
-from kit.course.puzzle import NETWORKS
+from kit.course.puzzles.puzzle import NETWORKS
 
 SEEDS = [0, 1, 7, 9, 14, 15, 17]
 

@@ -7,7 +7,7 @@ import torch
 import torchvision
 
 import kit
-from kit.course.faults import Fault
+from kit.course.puzzles.mistakes import Mistake
 
 planting = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "planted_faults.py"))
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -28,7 +28,7 @@ def test_planted_faults_are_traced(tmp_path):
 def test_a_finding_gives_the_module_and_the_line(tmp_path):
     model = onnx.load(planting["export"]("unet", tmp_path, dynamo=True))
     position = [i for i, node in enumerate(model.graph.node) if node.op_type == "Conv"][2]
-    onnx.save(Fault("", position, "pads", [0] * 4).planted_in(model), tmp_path / "bad.onnx")
+    onnx.save(Mistake("", position, "pads", [0] * 4).planted_in(model), tmp_path / "bad.onnx")
     (finding,) = kit.check(tmp_path / "bad.onnx").errors
     assert finding.module == "down.2" and "max_pool2d" in finding.source.code
 

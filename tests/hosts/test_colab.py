@@ -4,7 +4,7 @@ import nbformat
 import onnx
 from nbclient import NotebookClient
 
-from kit.widgets.still import WIDGET_VIEW
+from kit.widgets.common.still import WIDGET_VIEW
 
 # Colab's page uses the manager that an output's metadata names. Its kernel adds the name by a
 # hook on display(), which a cell's last value doesn't pass through.
@@ -23,7 +23,7 @@ sys.modules.update({{"google.colab": types.ModuleType("colab"), output.__name__:
 """
 GRAPH = '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
 SAVE = """from pathlib import Path
-from kit.widgets.saving import SaveBar
+from kit.widgets.panels.saving import SaveBar
 
 bar = SaveBar(Path("m.onnx"))
 bar.path.value = "kept.onnx"

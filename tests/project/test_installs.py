@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 from releasing import ROOT, built_wheel, git_url
 
-from kit.course import lab
+from kit.course.teaching import lab
 
 pytest.importorskip("jupyterlab")
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

@@ -8,8 +8,8 @@ import pytest
 from running import MEMORY_LIMIT, run_notebook
 
 from kit import course
-from kit.course.lab import notebooks_folder
 from kit.course.setup_cell import setup_cell
+from kit.course.teaching.lab import notebooks_folder
 from kit.targets import target_named
 
 NOTEBOOKS = sorted(notebooks_folder().glob("*.ipynb"))

@@ -6,7 +6,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from kit.core.errors import KitError
-from kit.course import lab
+from kit.course.teaching import lab
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted(path.name for path in (ROOT / "notebooks").glob("*.ipynb"))

@@ -20,9 +20,9 @@ from toy_models import graph_file
 import kit
 from kit.core.process import memory
 from kit.render.blocks import to_text
-from kit.widgets.page import write_page
-from kit.widgets.saving import ConversionBar, SaveBar
-from kit.widgets.uploading import Upload
+from kit.widgets.netron.page import write_page
+from kit.widgets.panels.saving import ConversionBar, SaveBar
+from kit.widgets.panels.uploading import Upload
 
 
 def said(message):
@@ -152,7 +152,7 @@ def test_saving_spares_the_opened_file_its_weights_and_what_is_no_model(tmp_path
         for made in ("net.xml", "net.bin"):
             Path(folder, made).touch()
         bar = ConversionBar(
-            Path(folder, "net.xml"), opened(bench, "Other runtimes").subject.sources()
+            Path(folder, "net.xml"), opened(bench, "Other runtimes").press.sources()
         )
         bar.path.value = "weights.xml"
         bar.replace.click()

@@ -7,9 +7,9 @@ import torch
 from test_workbench import declared, in_empty_folder, only, page  # noqa: F401
 
 import kit
-from kit.widgets.findings_view import FindingsView
-from kit.widgets.saving import SaveBar
-from kit.widgets.viewer import CAUSE, PATH, SYMPTOM
+from kit.widgets.netron.viewer import CAUSE, PATH, SYMPTOM
+from kit.widgets.panels.findings_view import FindingsView
+from kit.widgets.panels.saving import SaveBar
 
 UNPADDED = """<ir_version: 8, opset_import: ["" : 17]>
 g (float[1,2,13,13] x) => (float[1,4,13,13] y) {

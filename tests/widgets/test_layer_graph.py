@@ -8,8 +8,8 @@ from matplotlib.colors import to_rgb
 from torch import nn
 
 import kit
-from kit.widgets.layer_graph import SCALE, UNPAIRED, colour_of
-from kit.widgets.viewer import Viewer
+from kit.widgets.netron.layer_graph import SCALE, UNPAIRED, colour_of
+from kit.widgets.netron.viewer import Viewer
 
 
 @pytest.fixture(scope="module", params=["dynamo", "torchscript"])

@@ -16,9 +16,9 @@ from torch import nn
 
 import kit
 from kit.render.blocks import Plot
-from kit.widgets import result_views
-from kit.widgets.saving import SaveBar
-from kit.widgets.viewer import Viewer
+from kit.widgets.netron.viewer import Viewer
+from kit.widgets.panels import result_views
+from kit.widgets.panels.saving import SaveBar
 
 
 @pytest.fixture(autouse=True)

@@ -17,8 +17,8 @@ from toy_models import Wrapped, graph_file
 
 import kit
 from kit.targets import target_named
-from kit.widgets.findings_view import FindingsView
-from kit.widgets.page import write_page
+from kit.widgets.netron.page import write_page
+from kit.widgets.panels.findings_view import FindingsView
 
 RIGHT = (0, 0, 1, 1)
 

@@ -17,10 +17,10 @@ from torch import nn
 import kit
 from kit.targets import TARGETS, target_named
 from kit.targets import checks as convert_checks
-from kit.widgets import steps
-from kit.widgets.layer_graph import LayerGraph
-from kit.widgets.saving import ConversionBar, ReportBar
-from kit.widgets.steps import StepRow
+from kit.widgets.netron.layer_graph import LayerGraph
+from kit.widgets.panels import steps
+from kit.widgets.panels.saving import ConversionBar, ReportBar
+from kit.widgets.panels.steps import StepRow
 
 SCALED = """<ir_version: 8, opset_import: ["" : 17]>
 g (float[N,4] x) => (float[N,4] y) <float k = {%s}> {

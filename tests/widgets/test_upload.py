@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import kit
-from kit.widgets.uploading import Upload
+from kit.widgets.panels.uploading import Upload
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ from torch import nn
 
 import kit
 from kit.widgets import workbench
-from kit.widgets.saving import SaveBar
-from kit.widgets.viewer import Viewer
+from kit.widgets.netron.viewer import Viewer
+from kit.widgets.panels.saving import SaveBar
 
 
 class Pair(nn.Module):

@@ -3,9 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-import onnx
 import torch
-from onnx import numpy_helper
 
 from kit.core.specs import shape_text
 from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong
@@ -13,18 +11,18 @@ from kit.course.judging import (
     built_module,
     expect_close,
     exported_module,
+    graph_from_text,
     run_file,
+    saved,
     written_file,
 )
-from kit.course.small_graphs import graph_from_text
-from kit.graph.walk import name_nodes
 
 
 def _one_picture_file(attempt: Attempt) -> tuple[Path, tuple[int, ...]]:
     """A head with the batch in two Reshapes, and a third whose leading 1 is just a 1."""
     anchors, side, tag = (int(n) for n in attempt.rng.integers((2, 3, 100), (5, 7, 1000)))
     channels = anchors * 5
-    model = graph_from_text(f"""
+    text = f"""
         head (float[1, 3, {side}, {side}] images{tag})
             => (float[1, {anchors * side * side}, 5] boxes) {{
             features = Conv(images{tag}, weight)
@@ -33,19 +31,15 @@ def _one_picture_file(attempt: Attempt) -> tuple[Path, tuple[int, ...]]:
             split = Reshape(shifted, split_target{tag})
             moved = Transpose<perm = [0, 1, 3, 4, 2]>(split)
             boxes = Reshape(moved, join_target{tag})
-        }}""")
-    stored: dict[str, np.ndarray] = {
+        }}"""
+    stored = {
         "weight": attempt.rng.standard_normal((channels, 3, 1, 1), np.float32),
         "bias": attempt.rng.standard_normal(channels, np.float32),
-        f"bias_target{tag}": np.array([1, channels, 1, 1], np.int64),
-        f"split_target{tag}": np.array([1, anchors, 5, side, side], np.int64),
-        f"join_target{tag}": np.array([1, -1, 5], np.int64),
+        f"bias_target{tag}": [1, channels, 1, 1],
+        f"split_target{tag}": [1, anchors, 5, side, side],
+        f"join_target{tag}": [1, -1, 5],
     }
-    model.graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in stored.items())
-    name_nodes(model)
-    path = attempt.folder / "head.onnx"
-    onnx.save(model, path)
-    return path, (3, side, side)
+    return saved(attempt, graph_from_text(text, **stored), "head"), (3, side, side)
 
 
 def _one_by_one(path: Path, images: np.ndarray) -> np.ndarray:
@@ -70,12 +64,8 @@ def _judge_target(attempt: Attempt) -> str:
     target = np.array(attempt.answer)
     if target.ndim != 1 or target.dtype.kind != "i":
         raise Wrong(f"A target holds only whole numbers, and this is {attempt.answer}.")
-    model = graph_from_text("""
-        split (float[N, 255, H, W] features) => (float[] split) {
-            split = Reshape(features, target)
-        }""")
-    model.graph.initializer.append(numpy_helper.from_array(target.astype(np.int64), "target"))
-    onnx.save(model, path := attempt.folder / "split.onnx")
+    text = "split (float[N, 255, H, W] features) => (float[] y) { y = Reshape(features, target) }"
+    path = saved(attempt, graph_from_text(text, target=target), "split")
     batch, height, width = (int(size) for size in attempt.rng.integers(2, 9, 3))
     shapes = [(batch, 255, height, width), (1, 255, height + 1, width + 2)]
     for shape in shapes:

@@ -3,9 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-import onnx
 import torch
-from onnx import numpy_helper
 from torch.nn import functional
 
 from kit.core.specs import shape_text
@@ -15,11 +13,12 @@ from kit.course.judging import (
     built_module,
     expect_close,
     exported_module,
+    graph_from_text,
     run_file,
+    saved,
     written_file,
+    wrong_if,
 )
-from kit.course.small_graphs import graph_from_text
-from kit.graph.walk import name_nodes
 
 
 def _judge_output_size(attempt: Attempt) -> str:
@@ -49,23 +48,22 @@ def _skip_files(attempt: Attempt, culprit: int) -> tuple[Path, Path, int]:
         f"pads = {[k // 2] * 4}>(deep{i}, weight{i})"
         for i, k in enumerate(kernels)
     )
-    model = graph_from_text(f"""
+    text = f"""
         skip (float[1, 2, {side}, {side}] image) => (float[1, 4, {side}, {side}] joined)
         <float[4] scales = {{1, 1, 2, 2}}> {{
             deep0 = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [0, 0, 0, 0]>(image)
             {convs}
             enlarged = Resize<mode = "nearest">(deep3, , scales)
             joined = Concat<axis = 1>(enlarged, image)
-        }}""")
-    for index, kernel in enumerate(kernels):
-        weight = attempt.rng.standard_normal((2, 2, kernel, kernel), np.float32) / kernel
-        model.graph.initializer.append(numpy_helper.from_array(weight, f"weight{index}"))
-    name_nodes(model)
-    good, broken = attempt.folder / f"good{culprit}.onnx", attempt.folder / f"skip{culprit}.onnx"
-    onnx.save(model, good)
+        }}"""
+    weights = {
+        f"weight{index}": attempt.rng.standard_normal((2, 2, kernel, kernel)) / kernel
+        for index, kernel in enumerate(kernels)
+    }
+    model = graph_from_text(text, **weights)
+    good = saved(attempt, model, "good")
     next(a for a in model.graph.node[1 + culprit].attribute if a.name == "pads").ints[:] = [0] * 4
-    onnx.save(model, broken)
-    return good, broken, side
+    return good, saved(attempt, model, "skip"), side
 
 
 def _judge_padding(attempt: Attempt) -> str:
@@ -87,7 +85,7 @@ def _judge_pad_to_fit(attempt: Attempt) -> str:
             enlarged = Resize<mode = "nearest">(coarse, , scales)
             joined = Concat<axis = 1>(enlarged, fine)
         }""")
-    onnx.save(model, path := attempt.folder / "scales.onnx")
+    path = saved(attempt, model, "scales")
     sizes = [32 * attempt.rng.integers(2, 6, 2) + rest for rest in ((5, 27), (0, 16), (31, 0))]
     for height, width in sizes:
         image = attempt.rng.random((1, 3, height, width), np.float32)
@@ -112,10 +110,8 @@ def _judge_skip(attempt: Attempt) -> str:
     odd = [torch.rand(1, 3, height + 1, width), torch.rand(1, 3, height, width + 3)]
     for image in odd:
         at = f"At {shape_text(image.shape)}"
-        try:
+        with wrong_if(RuntimeError, f"{at}, PyTorch stops"):
             output = model(image)
-        except RuntimeError as error:
-            raise Wrong(f"{at}, PyTorch stops: {error}") from error
         expect_close(output[:, :3], image, f"{at}, the picture's own half of the output")
     file = exported_module(attempt, model, torch.rand(1, 3, 8, 8), free=(2, 3))
     for image in [even, *odd]:

@@ -1,6 +1,5 @@
 """Exercises of "Slices, opsets and Core ML"."""
 
-import io
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,11 +7,9 @@ import numpy as np
 import torch
 
 from kit.core.errors import first_line
-from kit.core.process.quiet import captured
 from kit.core.specs import shape_text
 from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong, is_blank
-from kit.course.judging import expect_close, run_file
-from kit.course.small_graphs import graph_from_text, saved
+from kit.course.judging import expect_close, graph_from_text, run_file, saved, traced
 
 _INPUTS = ("starts", "ends", "axes", "steps")
 
@@ -20,8 +17,7 @@ _INPUTS = ("starts", "ends", "axes", "steps")
 def _sliced(attempt: Attempt, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
     """What ONNX Runtime's Slice makes of `x`."""
     text = "cut (float[] x) => (float[] y) { y = Slice(x, starts, ends, axes, steps) }"
-    model = graph_from_text(text, **{key: np.array(inputs[key], np.int64) for key in _INPUTS})
-    return run_file(saved(model, attempt.folder / "slice.onnx"), x)[0]
+    return run_file(saved(attempt, graph_from_text(text, **inputs), "slice"), x)[0]
 
 
 def _judge_write_a_slice(attempt: Attempt) -> str:
@@ -69,11 +65,10 @@ def _judge_no_steps(attempt: Attempt) -> str:
         height, width = (2 * attempt.rng.permutation(np.arange(3, 12))[:2]).tolist()
         dummy, x = torch.randn(2, 1 + trial, 3 + trial, height, width)
         wanted = torch.cat([x[..., r::2, c::2] for c in (0, 1) for r in (0, 1)], dim=1)
-        model, path = attempt.call().eval(), attempt.folder / f"focus{trial}.onnx"
+        model = attempt.call().eval()
         expect_close(model(x), wanted, f"For an input of {shape_text(x.shape)}, the result")
         try:
-            with captured(io.StringIO()):  # when it fails, it prints its whole graph
-                torch.onnx.export(model, (dummy,), path, opset_version=9, dynamo=False)
+            path = saved(attempt, traced(model, dummy, opset_version=9), "focus")
         except RuntimeError as error:
             reason = first_line(error).split(" [Caused by")[0].strip()
             raise Wrong(

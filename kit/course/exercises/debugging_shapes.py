@@ -5,16 +5,19 @@ import io
 import math
 from collections import OrderedDict
 from numbers import Integral
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from kit.core.errors import first_line
 from kit.core.process.quiet import captured
 from kit.core.specs import shape_text
 from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong, is_blank
-from kit.course.judging import expect_close, run_file
+from kit.course.judging import (
+    expect_close,
+    exported_module,
+    run_file,
+    wrong_if,
+)
 from kit.models.calling.torch_internals import forward_hooks
 
 
@@ -68,12 +71,10 @@ def _judge_next_size(attempt: Attempt) -> str:
         given = attempt.call(copy.deepcopy(model), side)
         if not isinstance(given, Integral) or not side <= int(given) <= 1024:
             raise Wrong(f"The answer should be a size from {side} up, and is {given!r:.60}.")
-        try:
+        with wrong_if(
+            RuntimeError, f"From {side}, the answer gave {given}, where this model fails"
+        ):
             model(torch.rand(1, 3, int(given), int(given)))
-        except RuntimeError as error:
-            raise Wrong(
-                f"From {side}, the answer gave {given}, where this model fails: {first_line(error)}"
-            ) from error
         if given != wanted:
             raise Wrong(f"From {side}, the answer gave {given}. That works, but so does {wanted}.")
     return "Right for 3 new networks, each with a rule of its own."
@@ -88,28 +89,23 @@ def _judge_pad_and_crop(attempt: Attempt) -> str:
     images = [torch.rand(1, 3, *size) for size in sizes]
     for image in images:
         at = f"At {shape_text(image.shape)}"
-        try:
+        with wrong_if(RuntimeError, f"{at}, the model still fails"):
             result = wrapped(image)
-        except RuntimeError as error:
-            raise Wrong(f"{at}, the model still fails: {first_line(error)}") from error
         if is_blank(result):
             raise NotStarted
         expect_close(result, inner.stem(image), f"{at}, the result")
 
-    path = attempt.folder / "padded.onnx"
-
-    def try_the_file(**options: Any) -> None:
+    def try_the_file(trace: bool) -> None:
         with captured(io.StringIO()):
-            torch.onnx.export(wrapped, (images[0],), path, **options)
+            file = exported_module(attempt, wrapped, images[0], free=(2, 3), trace=trace)
         for image in images:
             what = f"It works in PyTorch. At {shape_text(image.shape)}, the exported file's result"
-            expect_close(run_file(path, image)[0], inner.stem(image), what)
+            expect_close(run_file(file, image)[0], inner.stem(image), what)
 
-    free = {2: "height", 3: "width"}
     try:
-        try_the_file(dynamo=False, input_names=["x"], dynamic_axes={"x": free})
-    except (Wrong, RuntimeError):  # tracing is quicker, but freezes sizes that math.ceil has seen
-        try_the_file(dynamic_shapes=(free,))
+        try_the_file(trace=True)
+    except Wrong:  # tracing is quicker, but freezes sizes that math.ceil has seen
+        try_the_file(trace=False)
     return f"Each pixel is in its place at {len(images)} new sizes, in PyTorch and once exported."
 
 

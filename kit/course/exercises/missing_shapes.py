@@ -7,8 +7,14 @@ import onnx
 
 from kit.core.specs import shape_text
 from kit.course.exercise import Attempt, Exercise, Wrong
-from kit.course.judging import as_array, expect_close, run_file, written_file
-from kit.course.small_graphs import graph_from_text, saved
+from kit.course.judging import (
+    as_array,
+    expect_close,
+    graph_from_text,
+    run_file,
+    saved,
+    written_file,
+)
 from kit.graph.onnx_file import Port
 from kit.runtimes.onnx_runtime import OrtRunner
 
@@ -29,7 +35,7 @@ def _judge_find_the_gaps(attempt: Attempt) -> str:
             )
             for name in shaped + typed
         )
-        answer = attempt.call(saved(model, attempt.folder / f"given{trial}.onnx"))
+        answer = attempt.call(saved(attempt, model))
         if isinstance(answer, str) or not isinstance(answer, Iterable):
             raise Wrong(f"The answer should be a list of names, and is {answer!r:.60}.")
         given = {str(name) for name in answer}
@@ -48,7 +54,7 @@ def _judge_find_the_gaps(attempt: Attempt) -> str:
 
 def _judge_pin_and_store(attempt: Attempt) -> str:
     rng = attempt.rng
-    for trial, batch in enumerate(rng.permutation(np.arange(2, 7))[:2].tolist()):
+    for batch in rng.permutation(np.arange(2, 7))[:2].tolist():
         side, channels = rng.integers(4, 9, 2).tolist()
         text = f"""
         net (float[batch, 3, {side}, {side}] image) => (float[batch, cells, {channels}] y) {{
@@ -59,8 +65,7 @@ def _judge_pin_and_store(attempt: Attempt) -> str:
             y = Transpose<perm = [0, 2, 1]>(flat)
         }}"""
         weight = rng.normal(size=(channels, 3, 3, 3))
-        model = graph_from_text(text, weight=weight, rest=np.array([-1]))
-        path = saved(model, attempt.folder / f"given{trial}.onnx")
+        path = saved(attempt, graph_from_text(text, weight=weight, rest=[-1]))
         image = rng.normal(size=(batch, 3, side, side)).astype(np.float32)
         (wanted,) = run_file(path, image)
 
@@ -87,8 +92,7 @@ def _judge_channels_last(attempt: Attempt) -> str:
     rng = attempt.rng
     height, width = (2 * rng.permutation(np.arange(4, 12))[:2]).tolist()
     text = "net (float[1, 3, h, w] x) => (float[1, 5, a, b] y) { y = Conv(x, weight) }"
-    model = graph_from_text(text, weight=rng.normal(size=(5, 3, 3, 3)))
-    path = saved(model, attempt.folder / "original.onnx")
+    path = saved(attempt, graph_from_text(text, weight=rng.normal(size=(5, 3, 3, 3))), "original")
     image = rng.random((1, 3, height, width), np.float32)
     (wanted,) = run_file(path, image)
 

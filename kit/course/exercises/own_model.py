@@ -6,7 +6,13 @@ import torch
 from torch import nn
 
 from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong
-from kit.course.judging import expect_close, run_file, written_file
+from kit.course.judging import (
+    built_module,
+    expect_close,
+    exported_module,
+    run_file,
+    written_file,
+)
 from kit.graph.walk import opsets_of
 
 
@@ -46,18 +52,13 @@ def _judge_checkpoint(attempt: Attempt) -> str:
 
 def _judge_preprocessing(attempt: Attempt) -> str:
     model, mean, std = _classifier().eval(), torch.rand(3), torch.rand(3) + 0.2
-    wrapper = attempt.call(model, mean.clone(), std.clone())
-    if not isinstance(wrapper, nn.Module):
-        raise Wrong(f"The answer should make an nn.Module, and makes a {type(wrapper).__name__}.")
+    wrapper = built_module(attempt, model, mean.clone(), std.clone())
     example, pictures = (torch.randint(256, (n, 8, 8, 3), dtype=torch.uint8) for n in (2, 3))
-    if wrapper.eval()(example) is None:
+    if wrapper(example) is None:
         raise NotStarted
-    path, axes = attempt.folder / "wrapped.onnx", {"pictures": {0: "batch"}}
-    torch.onnx.export(
-        wrapper, (example,), path, input_names=["pictures"], dynamic_axes=axes, dynamo=False
-    )
+    file = exported_module(attempt, wrapper, example, free=(0,))
     wanted = model(((pictures / 255 - mean) / std).permute(0, 3, 1, 2))
-    expect_close(run_file(path, pictures)[0], wanted, "On new pictures, the exported file's output")
+    expect_close(run_file(file, pictures)[0], wanted, "On new pictures, the exported file's output")
     return "Exported, it takes bytes as a camera gives them, and matches the model."
 
 

@@ -3,22 +3,24 @@
 import numpy as np
 import onnx
 import torch
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto
 
 from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong
-from kit.course.judging import expect_close, file_of, run_file
+from kit.course.judging import (
+    expect_close,
+    file_of,
+    graph_from_text,
+    run_file,
+    wrong_if,
+)
 
 
 def _two_convs(weights: list[np.ndarray], names: list[str]) -> ModelProto:
-    nodes = [
-        helper.make_node("Conv", ["x", "w0"], ["inner"], names[0], pads=[1, 1, 1, 1]),
-        helper.make_node("Conv", ["inner", "w1"], ["y"], names[1], pads=[1, 1, 1, 1]),
-    ]
-    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 2, 12, 12])
-    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, [1, 2, "height", "width"])
-    tensors = [numpy_helper.from_array(array, f"w{index}") for index, array in enumerate(weights)]
-    graph = helper.make_graph(nodes, "convs", [x], [y], tensors)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    text = f"""convs (float[1, 2, 12, 12] x) => (float[1, 2, height, width] y) {{
+        [{names[0]}] inner = Conv<pads = [1, 1, 1, 1]>(x, w0)
+        [{names[1]}] y = Conv<pads = [1, 1, 1, 1]>(inner, w1)
+    }}"""
+    return graph_from_text(text, w0=weights[0], w1=weights[1])
 
 
 def _judge_attribute(attempt: Attempt) -> str:
@@ -42,10 +44,8 @@ def _judge_attribute(attempt: Attempt) -> str:
             if has == "has":
                 raise NotStarted
             raise Wrong(f"Nothing changed, where the node had no {attribute} yet. Add it then.")
-        try:
+        with wrong_if(onnx.checker.ValidationError, "The file is no longer valid"):
             onnx.checker.check_model(file)
-        except onnx.checker.ValidationError as error:
-            raise Wrong(f"The file is no longer valid: {str(error).splitlines()[0]}") from error
         wanted = x = torch.rand(1, 2, 12, 12)
         for index, weight in enumerate(weights):
             settings = {"padding": 1} | (in_torch if index == position else {})

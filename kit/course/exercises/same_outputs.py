@@ -8,8 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from kit.course.exercise import Attempt, Exercise, Wrong
-from kit.course.judging import expect_close, run_file, written_file
-from kit.course.small_graphs import graph_from_text, saved
+from kit.course.judging import (
+    expect_close,
+    graph_from_text,
+    run_file,
+    saved,
+    traced,
+    written_file,
+)
 from kit.graph.onnx_file import OnnxFile
 from kit.parity.compare import compare
 from kit.render.blocks import Table
@@ -19,7 +25,7 @@ _DEPTH = 6
 _INT8_ERROR = 0.05
 
 
-def _chain(names: list[str], weights: np.ndarray, path: Path) -> Path:
+def _chain(attempt: Attempt, names: list[str], weights: np.ndarray) -> Path:
     """MatMul and Tanh by turns. `names` are the results of its nodes."""
     sources = ["x", *names]
     nodes = "\n".join(
@@ -27,18 +33,17 @@ def _chain(names: list[str], weights: np.ndarray, path: Path) -> Path:
         for i, name in enumerate(names)
     )
     text = f"chain (float[4, 16] x) => (float[4, 16] {names[-1]}) {{ {nodes} }}"
-    return saved(graph_from_text(text, **{f"w{i}": w for i, w in enumerate(weights)}), path)
+    return saved(attempt, graph_from_text(text, **{f"w{i}": w for i, w in enumerate(weights)}))
 
 
 def _judge_first_difference(attempt: Attempt) -> str:
     rng = attempt.rng
-    for trial, broken in enumerate(rng.permutation(np.arange(1, _DEPTH - 1))[:3]):
+    for broken in rng.permutation(np.arange(1, _DEPTH - 1))[:3]:
         names = [f"value_{number}" for number in rng.permutation(90)[: 2 * _DEPTH] + 10]
         weights = rng.normal(0, 0.25, (_DEPTH, 16, 16))
         altered = weights * (1 + rng.normal(0, 2e-7, weights.shape))  # as rounding would
         altered[broken] *= 1.05
-        good = _chain(names, weights, attempt.folder / f"good{trial}.onnx")
-        bad = _chain(names, altered, attempt.folder / f"bad{trial}.onnx")
+        good, bad = _chain(attempt, names, weights), _chain(attempt, names, altered)
         x = rng.normal(size=(4, 16)).astype(np.float32)
         right, other = (
             OrtRunner(OnnxFile.open(path), optimise=False, taps=names).run_by_name([x])
@@ -86,9 +91,8 @@ def _judge_match_the_file(attempt: Attempt) -> str:
         port.load_state_dict(original.state_dict())
     except RuntimeError as error:
         raise Wrong("The weights no longer load. Leave stem and head as they were.") from error
-    path = attempt.folder / "original.onnx"
     image = torch.randn(2, 3, *attempt.rng.integers(12, 24, 2).tolist())
-    torch.onnx.export(original, (image,), path, opset_version=17, dynamo=False)
+    path = saved(attempt, traced(original, image, opset_version=17), "original")
     try:
         expect_close(port(image), run_file(path, image)[0], "The model's output")
     except Wrong as wrong:
@@ -108,7 +112,7 @@ def _judge_calibrate(attempt: Attempt) -> str:
     model = graph_from_text(
         text, w1=rng.normal(0, 0.2, (16, 3, 3, 3)), w2=rng.normal(0, 0.1, (8, 16, 3, 3))
     )
-    path = saved(model, attempt.folder / "float32.onnx")
+    path = saved(attempt, model, "float32")
     pictures, unseen = rng.integers(0, 256, (2, 16, 16, 16, 3), np.uint8)
     inputs = (unseen.transpose(0, 3, 1, 2) / 127.5 - 1).astype(np.float32)
     (wanted,) = run_file(path, inputs)

@@ -7,13 +7,13 @@ from kit.models.loading.zoos import ZOOS
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedModel:
     source: str  # what load_model takes
     group: str
     about: str
 
 
-def list_models(query: str = "") -> list[Entry]:
+def list_models(query: str = "") -> list[ListedModel]:
     """Models of the gallery and the installed zoos that match every word of `query`."""
 
     def letters(text: str) -> str:  # so that "ResNet-18" finds resnet18
@@ -21,7 +21,7 @@ def list_models(query: str = "") -> list[Entry]:
 
     words = letters(query).split()
     entries = [
-        Entry(f"{zoo.prefix}:{name}", zoo.title, about)
+        ListedModel(f"{zoo.prefix}:{name}", zoo.title, about)
         for zoo in ZOOS
         for name, about in zoo.names().items()
     ]

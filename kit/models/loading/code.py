@@ -45,7 +45,7 @@ def from_code(source: str, arguments: dict[str, Any]) -> nn.Module:
     path = existing_file(place).resolve() if in_file else None
     if path and (kind := format_of(path)) in FAILED_DOWNLOADS:
         raise KitError(f"{place} is no Python code: it is {kind.value}.")
-    args, kwargs = _literal_arguments(call or "()")
+    args, kwargs = literal_arguments(call or "()")
     try:
         with importable([path.parent, Path.cwd()] if path else [Path.cwd()]):
             module = _run_file(path) if path else importlib.import_module(place)
@@ -65,12 +65,12 @@ def from_code(source: str, arguments: dict[str, Any]) -> nn.Module:
     return model
 
 
-def _literal_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
+def literal_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
     try:
         call: Any = ast.parse(f"f{text}", mode="eval").body
         keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
         return [ast.literal_eval(argument) for argument in call.args], keywords
-    except (SyntaxError, ValueError, AttributeError) as error:
+    except (SyntaxError, ValueError, TypeError, AttributeError) as error:
         raise KitError(f"The arguments {text} must be plain numbers, text or lists.") from error
 
 

@@ -1,0 +1,1 @@
+"""Getting the course to its students: copies, links, JupyterLab and the set-up check."""

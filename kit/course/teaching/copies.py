@@ -1,0 +1,125 @@
+"""The student's and the solution copy of each lesson, made from the one source."""
+
+import ast
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kit.core.errors import KitError
+from kit.core.files import PathLike, as_path, check_destination, replacing
+from kit.course.setup_cell import setup_cell
+from kit.course.teaching.lab import notebooks_folder
+from kit.course.teaching.repository import Repository
+from kit.render.blocks import Block, Fields, Note, Verdict, count
+from kit.render.result import Result
+
+_STUDENT, _SOLUTIONS = "student", "solutions"
+
+
+@dataclass(repr=False, eq=False)
+class Handout(Result):
+    folder: Path
+    lessons: list[str]
+    repository: str | None
+    next_step: str
+
+    def blocks(self) -> list[Block]:
+        places = [(name, self.folder / name) for name in (_STUDENT, _SOLUTIONS)]
+        return [
+            Verdict(self.status, f"Wrote two copies of {count(len(self.lessons), 'notebook')}."),
+            Fields([*places, ("index", self.folder / "README.md")]),
+            Note(self.next_step),
+        ]
+
+
+def handout(
+    folder: PathLike, repo: str | None = None, *, ref: str | None = None, force: bool = False
+) -> Handout:
+    """Write `folder`/student, `folder`/solutions and an index, with links that open `repo`.
+
+    `repo` is your copy of this project, and `ref` its branch, tag or commit (default: main).
+    A file that is there already, and differs, is replaced only with `force`.
+    """
+    if ref and not repo:
+        raise KitError("A branch needs its repository. Add --repo URL.")
+    target, repository = as_path(folder), Repository.at(repo, ref) if repo else None
+    check_destination(target / "README.md")
+    place = _place_in_repository(target)
+    texts, index = {}, []
+    lessons = sorted(notebooks_folder().glob("*.ipynb"))
+    for lesson in lessons:
+        row = []
+        for copy in (_STUDENT, _SOLUTIONS):
+            notebook, name = json.loads(lesson.read_text("utf-8")), f"{copy}/{lesson.name}"
+            title = notebook["cells"][0]["source"][0].lstrip("# ").strip()
+            links = _links(repository, (place / name).as_posix())
+            _adapt(notebook["cells"], repository, links, solved=copy == _SOLUTIONS)
+            texts[target / name] = json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"
+            row.append(" · ".join([f"[{title if copy == _STUDENT else 'Read'}]({name})", *links]))
+        index.append(f"| {' | '.join(row)} |")
+    header = ["# ONNX export: the course", "", "| Lesson | With solutions |", "|---|---|"]
+    texts[target / "README.md"] = "\n".join([*header, *index, ""])
+    _write(texts, force)
+    names = [lesson.name for lesson in lessons]
+    url = repository.url if repository else None
+    return Handout("passed", target, names, url, _next(repository, place))
+
+
+def _place_in_repository(folder: Path) -> Path:
+    """Its place in the checkout that holds it. Outside one, it is to go at the top."""
+    folder = folder.resolve()
+    top = next((top for top in (folder, *folder.parents) if (top / ".git").exists()), folder.parent)
+    return folder.relative_to(top)
+
+
+def _links(repository: Repository | None, file: str) -> list[str]:
+    if repository is None:
+        return []
+    hosts = {"Colab": repository.colab(file), "Binder": repository.binder(file)}
+    return [f"[Open in {host}]({link})" for host, link in hosts.items() if link]
+
+
+def _adapt(cells: list[Any], repository: Repository | None, links: list[str], solved: bool) -> None:
+    from kit.course.exercises import exercise_named
+
+    for cell in cells:
+        source, metadata = "".join(cell["source"]), cell["metadata"]
+        if cell is cells[0]:
+            title, _, rest = source.partition("\n\n")
+            title += " (with solutions)" if solved else ""
+            source = "\n\n".join(filter(None, [title, " · ".join(links), rest]))
+        elif "setup" in metadata.get("tags", ()):
+            source = setup_cell(repository.requirement if repository else "")
+        elif solved and "exercise" in metadata:
+            # A stub's last statement is its check.
+            check = ast.get_source_segment(source, ast.parse(source).body[-1])
+            source = f"{exercise_named(metadata['exercise']).solution_code}\n\n\n{check}"
+        cell["source"] = source.splitlines(keepends=True)
+
+
+def _write(texts: dict[Path, str], force: bool) -> None:
+    contents = {path: text.encode() for path, text in texts.items()}
+    changed = [p for p, content in contents.items() if p.is_file() and p.read_bytes() != content]
+    if changed and not force:
+        raise KitError(
+            f"{count(len(changed), 'file')} would be replaced, first {changed[0]}. Nothing was "
+            "written. Name another folder, or add --force."
+        )
+    for path, content in contents.items():
+        with replacing(path) as staged:
+            staged.write_bytes(content)
+
+
+def _next(repository: Repository | None, place: Path) -> str:
+    if repository is None:
+        return (
+            "No repository was named, so there are no Colab or Binder links. Where the kit is "
+            "missing, the set-up cell asks for a repository or a wheel."
+        )
+    step = (
+        f"The links work once this folder is pushed as {place.as_posix()}/ to {repository.ref} of "
+        f"{repository.url}. That must be a public copy of this project, since the kit is "
+        "installed from it. The links were not opened."
+    )
+    return step if repository.colab("") else f"{step} Colab reads only GitHub, so it has no links."

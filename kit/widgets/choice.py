@@ -1,0 +1,100 @@
+"""The model that a widget works on, and the Python that loads it."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
+from typing import Any
+
+from IPython import get_ipython
+from torch import nn
+
+from kit.core.errors import KitError
+from kit.core.files import unquote
+from kit.graph.walk import unused_name
+from kit.models.loading.code import literal_arguments
+from kit.models.loading.load import load_model
+from kit.render.calls import IMPORTS, Call, Named
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """A model to load from `name` with `options`, or the `module` of the variable `name`."""
+
+    name: str
+    module: nn.Module | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    arguments: str = ""  # for the constructor, as typed
+
+    def load(self) -> nn.Module:
+        return self._loading().run() if self.module is None else self.module
+
+    def call(self, verb: Callable[..., Any], model: Any, *arguments: Any, **options: Any) -> Call:
+        """A call on the loaded `model`, after the lines that make it."""
+        if self.module is None:
+            name, setup = "model", self._loading().lines("model = ")
+        else:
+            name = self.name
+            setup = [*IMPORTS, f"# {name} is your {type(self.module).__name__!r} module."]
+        return Call(verb, [Named(name, model), *arguments], options, setup)
+
+    def _loading(self) -> Call:
+        return Call(load_model, [self.name], _constructor_arguments(self.arguments) | self.options)
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.module is None and self.name.lower().endswith(".onnx")
+
+    @property
+    def in_zoo(self) -> bool:
+        """Whether pretrained weights can be asked for."""
+        return self.name.startswith(("torchvision:", "timm:", "hf:"))
+
+    @property
+    def file_name(self) -> str:
+        last = PureWindowsPath(self.name).name.rpartition(":")[2]
+        stem = re.sub(r"\.(py|pth?|pt2|cfg|ckpt)$", "", last)
+        return (re.sub(r"[^\w.-]+", "_", stem).strip("._") or "model") + ".onnx"
+
+
+def notebook_variables() -> dict[str, Any]:
+    return dict(getattr(get_ipython(), "user_ns", {}))
+
+
+def notebook_models() -> dict[str, nn.Module]:
+    variables = notebook_variables().items()
+    return {k: v for k, v in variables if isinstance(v, nn.Module) and not k.startswith("_")}
+
+
+def choice_of(model: nn.Module | str | os.PathLike[str], widget: str) -> ModelChoice:
+    """A module goes by the name of its variable, if it has one."""
+    if isinstance(model, str | os.PathLike):
+        return ModelChoice(unquote(os.fspath(model)))
+    if not isinstance(model, nn.Module):
+        raise KitError(
+            f"{widget} takes an nn.Module or a model's name, not a {type(model).__name__}."
+        )
+    variables = notebook_models()
+    names = (name for name, value in variables.items() if value is model)
+    return ModelChoice(next(names, unused_name("model", set(variables))), model)
+
+
+def _constructor_arguments(text: str) -> dict[str, Any]:
+    text = text.strip()
+    advice = (
+        f"Can't read the arguments {text}. Name each, with a plain value: classes=10, act='relu'"
+    )
+    try:
+        unnamed, given = literal_arguments(text if text[:1] == "(" else f"({text})")
+    except KitError as error:
+        raise KitError(advice) from error
+    if unnamed or None in given:
+        raise KitError(advice)
+    if taken := sorted(given.keys() & inspect.signature(load_model).parameters.keys()):
+        raise KitError(
+            f"{taken[0]}= is an option of the loader, with a control of its own. "
+            f"To give it to a constructor, put it in the source: net.py:Net({taken[0]}=...)."
+        )
+    return given

@@ -1,0 +1,1 @@
+"""What every widget needs: layout, progress, errors, and a still for static pages."""

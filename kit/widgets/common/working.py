@@ -1,0 +1,90 @@
+"""What a press of a button needs: a line of progress, a place for errors, a folder for files."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+
+from kit.core import progress
+from kit.core.files import system_errors_explained
+from kit.widgets.common.parts import NO_MATHS, Message, error_blocks, styled
+
+
+@contextmanager
+def errors_shown_in(message: Message) -> Iterator[None]:
+    """A callback's errors would go to a log that nobody reads."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        message.show(*error_blocks(error))
+
+
+@contextmanager
+def busy(widget: Any, errors: Message, class_name: str = "kit-busy") -> Iterator[None]:
+    """Mark `widget` for the style sheet while the block runs."""
+    widget.add_class(class_name)
+    try:
+        with errors_shown_in(errors):
+            yield
+    finally:
+        widget.remove_class(class_name)
+
+
+class ProgressLine(widgets.HTML):
+    def __init__(self) -> None:
+        super().__init__()
+        styled(self, "kit-progress", *NO_MATHS)
+
+    @contextmanager
+    def following(self, first_step: str, *buttons: Any) -> Iterator[None]:
+        """Show each step of the block's work. `buttons` are disabled meanwhile."""
+        try:
+            for button in buttons:
+                button.disabled = True
+            self._show(first_step)
+            with progress.reported_to(self._show):
+                yield
+        finally:
+            self.value = ""
+            for button in buttons:
+                button.disabled = False
+
+    def _show(self, text: str) -> None:
+        self.value = f"{escape(text)}…" if text else ""
+
+
+class Scratch:
+    """The temporary folder of a widget's last result."""
+
+    def __init__(self) -> None:
+        self._kept: tempfile.TemporaryDirectory[str] | None = None
+        self._tried: tempfile.TemporaryDirectory[str] | None = None
+
+    @contextmanager
+    def attempt(self) -> Iterator[Path]:
+        """A new folder. It goes at the end of the block, unless `keep` was called."""
+        with system_errors_explained():
+            self._tried = tempfile.TemporaryDirectory(prefix="kit-", ignore_cleanup_errors=True)
+        try:
+            yield Path(self._tried.name)
+        finally:
+            if self._tried is not self._kept:
+                self._tried.cleanup()
+
+    def keep(self) -> None:
+        """Let the attempt's folder take the place of the last one."""
+        self.clear()
+        self._kept = self._tried
+
+    def renew(self) -> Path:
+        with self.attempt() as folder:
+            self.keep()
+        return folder
+
+    def clear(self) -> None:
+        if self._kept:
+            self._kept.cleanup()

@@ -1,0 +1,1 @@
+"""A graph in Netron, as a widget or as a page."""

@@ -1,0 +1,161 @@
+"""Netron in an output cell, with no port, no outside request and no weights."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import anywidget
+import traitlets
+from onnx import ModelProto
+
+from kit.core.errors import KitError, did_you_mean
+from kit.core.files import in_utf8
+from kit.core.findings import Finding
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.walk import all_graphs, all_nodes, name_nodes
+from kit.render.blocks import Block, Fields, Note, Table, count
+from kit.widgets.common.parts import static
+from kit.widgets.common.still import Still
+from kit.widgets.netron.bundle import packed_graph, packed_netron, packed_operators
+
+# Okabe and Ito's colours, which differ in lightness as well as in hue.
+CAUSE, PATH, SYMPTOM = "#d55e00", "#f0e442", "#56b4e9"
+_LISTED_NODES = 25
+
+
+class Viewer(Still, anywidget.AnyWidget):
+    """A graph whose nodes, inputs and outputs Python can point at by name."""
+
+    _esm = static("viewer.js")
+    _css = static("viewer.css")
+
+    height = traitlets.Int(520).tag(sync=True)
+    # All that a page needs is state, so that it draws while the kernel is busy or gone.
+    _netron = traitlets.Unicode().tag(sync=True)
+    _graph = traitlets.Unicode().tag(sync=True)
+    _operators = traitlets.Unicode().tag(sync=True)
+    _title = traitlets.Unicode().tag(sync=True)
+    _constants = traitlets.List().tag(sync=True)
+    _colours = traitlets.List().tag(sync=True)
+    _legend = traitlets.List().tag(sync=True)
+    _selection = traitlets.Dict({"name": None, "serial": 0}).tag(sync=True)
+
+    def __init__(self, file: OnnxFile, *, height: int = 520) -> None:
+        self._file = file.copy()
+        model = self._file.model
+        name_nodes(model)
+        self._names = _names_in(model)
+        self._click_listeners: list[Callable[[str], object]] = []
+        super().__init__(
+            height=height,
+            _netron=packed_netron(),
+            _graph=packed_graph(model),
+            _operators=packed_operators(model),
+            _title=in_utf8(file.path.stem),
+            _constants=_constant_readers(model),
+        )
+        self.on_msg(self._heard)
+
+    @property
+    def nodes(self) -> list[str]:
+        """The names of all nodes, as `select` and `colour` take them."""
+        return [node.name for node in all_nodes(self._file.model)]
+
+    def select(self, name: str | None) -> None:
+        """Outline a node, input or output and scroll to it. None clears the outline."""
+        if name is not None:
+            self._require(name)
+        # The serial makes a repeated choice scroll back to its node.
+        self._selection = {"name": name, "serial": self._selection["serial"] + 1}
+
+    def colour(self, colours: Mapping[str, str], legend: Mapping[str, str] | None = None) -> None:
+        """Replace all colouring. `colours` maps names to CSS colours, `legend` labels to them."""
+        for name in colours:
+            self._require(name)
+        with self.hold_sync():
+            self._colours = [list(pair) for pair in colours.items()]
+            self._legend = [list(pair) for pair in (legend or {}).items()]
+        self._refresh_still()
+
+    def show_finding(self, finding: Finding) -> None:
+        """Colour a finding's cause, path and symptom, and scroll to the cause."""
+        cause, symptom = self._box_of(finding.cause), self._box_of(finding.node)
+        painted = dict.fromkeys(map(self._box_of, finding.path), PATH) | {symptom: SYMPTOM}
+        colours = {name: fill for name, fill in (painted | {cause: CAUSE}).items() if name}
+        labels = {
+            "cause and symptom" if cause == symptom else "cause": CAUSE,
+            "path": PATH,
+            "symptom": SYMPTOM,
+        }
+        self.colour(
+            colours, {text: fill for text, fill in labels.items() if fill in colours.values()}
+        )
+        self.select(cause or symptom)
+
+    def _box_of(self, name: str) -> str | None:
+        """A weight or an edge has no box, so the node that makes or reads it stands for it."""
+        if not name or name in self._names:
+            return name or None
+        nodes = all_nodes(self._file.model)
+        return next((node.name for node in nodes if name in (*node.output, *node.input)), None)
+
+    def on_click(self, listener: Callable[[str], object]) -> None:
+        """Call `listener` with the name of each node, input or output that is clicked."""
+        self._click_listeners.append(listener)
+
+    def _release(self) -> None:
+        self._netron = self._graph = self._operators = ""  # nbconvert saves closed widgets too
+
+    def _require(self, name: str) -> None:
+        if name not in self._names:
+            raise KitError(
+                f"{self._file.path.name} has no node, input or output {name!r}."
+                + did_you_mean(str(name), self._names)
+            )
+
+    def _heard(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:
+        if "clicked" in message:
+            for listener in self._click_listeners:
+                listener(message["clicked"])
+
+    def _outline(self) -> list[Block]:
+        nodes = list(all_nodes(self._file.model))
+        facts = [
+            ("File", self._file.path.name),
+            ("Graph", count(len(nodes), "node")),
+            ("Inputs", "\n".join(map(str, self._file.inputs))),
+            ("Outputs", "\n".join(map(str, self._file.outputs))),
+        ]
+        labels = {fill: text for text, fill in self._legend}
+        marks = {name: labels.get(fill, str(fill)) for name, fill in self._colours}
+        coloured = [node for node in nodes if node.name in marks]
+        # The ends of a long stretch are kept, since a finding's cause and symptom are there.
+        rows = [
+            [node.name, node.op_type, ", ".join(node.input), ", ".join(node.output)]
+            + ([marks[node.name]] if coloured else [])
+            for node in coloured or nodes
+        ]
+        header = ["Node", "Operator", "Reads", "Writes", *(["Marked as"] if coloured else [])]
+        if len(rows) > _LISTED_NODES:
+            half = _LISTED_NODES // 2
+            rows[half:-half] = [[f"{len(rows) - 2 * half:,} more", *[""] * (len(header) - 1)]]
+        note = Note("Run this in a notebook to explore the graph in Netron.")
+        return [Fields(facts), Table(header, rows), note]
+
+
+def _names_in(model: ModelProto) -> set[str]:
+    names = {node.name for node in all_nodes(model)}
+    for graph in all_graphs(model):
+        # A function lists its inputs as plain names.
+        names.update(getattr(port, "name", port) for port in (*graph.input, *graph.output))
+    return names
+
+
+def _constant_readers(model: ModelProto) -> list[list[str]]:
+    """Netron draws most Constant nodes inside the node that reads them. Pair the two names."""
+    pairs = []
+    for graph in all_graphs(model):
+        readers = {value: node.name for node in graph.node for value in node.input}
+        for node in graph.node:
+            if node.op_type == "Constant":
+                pairs += [[node.name, readers[value]] for value in node.output if value in readers]
+    return pairs
