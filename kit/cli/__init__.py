@@ -33,9 +33,10 @@ def build_parser() -> argparse.ArgumentParser:
     lab.add_argument("folder", nargs="?", default="onnx-kit-notebooks", metavar="DIR")
     for verb in VERBS:
         own = verbs.add_parser(verb.name, help=verb.about, description=verb.about)
+        own.argument_default = argparse.SUPPRESS  # so that the function's own default holds
         own.set_defaults(run=verb.run)
         for flags, settings in (*RESULT, *verb.options):
-            own.add_argument(*flags, **{"default": argparse.SUPPRESS} | settings)
+            own.add_argument(*flags, **settings)
     return parser
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 
 from kit.core.specs import shape_text
+from kit.course.drawing import cell, panels
 from kit.graph.onnx_file import Port
 from kit.render.figures import BLUE, INK, ORANGE, RED, new_figure
 
@@ -29,18 +29,10 @@ def _arrow(
     panel.annotate("", end, start, arrowprops=style)
 
 
-def _cell(panel: Axes, x: int, y: int, text: str, colour: str) -> None:
-    panel.add_patch(Rectangle((x, y), 1, 1, facecolor=colour, edgecolor="white", linewidth=2))
-    ink = INK if colour == _PALE else "white"
-    panel.text(x + 0.5, y + 0.5, text, ha="center", va="center", color=ink)
-
-
 def unet_sizes(*sides: int, pools: int = 3) -> Figure:
     """A U-Net's sizes on the way down and up, as far as the first join that fails."""
     with new_figure(4.2 * len(sides), 3) as figure:
-        for panel, side in zip(
-            figure.subplots(1, len(sides), squeeze=False)[0], sides, strict=True
-        ):
+        for panel, side in panels(figure, ((f"A side of {s}", s) for s in sides), axes=False):
             down = [side >> level for level in range(pools + 1)]
             for level, size in enumerate(down):
                 _box(panel, level, -level, str(size))
@@ -60,16 +52,13 @@ def unet_sizes(*sides: int, pools: int = 3) -> Figure:
                 if not fits:
                     break
             panel.set(xlim=(-0.6, 2 * pools + 0.6), ylim=(-pools - 0.4, 0.5))
-            panel.set_title(f"A side of {side}")
-            panel.set_axis_off()
     return figure
 
 
 def stored_shapes(files: Mapping[str, Path], nodes: int = 4) -> Figure:
     """The start of each file's graph, with the shape that it stores for each value."""
     with new_figure(8.6, 1.05 * len(files)) as figure:
-        panels = figure.subplots(len(files), squeeze=False)[:, 0]
-        for panel, (title, path) in zip(panels, files.items(), strict=True):
+        for panel, path in panels(figure, files.items(), stacked=True, axes=False):
             graph = onnx.load(path).graph
             shapes = {v.name: Port.of(v).shape for v in (*graph.input, *graph.value_info)}
             value = graph.input[0].name
@@ -83,8 +72,6 @@ def stored_shapes(files: Mapping[str, Path], nodes: int = 4) -> Figure:
                 _box(panel, place, 0, node.op_type)
                 value = node.output[0]
             panel.set(xlim=(-0.25, nodes + 0.3), ylim=(-0.6, 0.8))
-            panel.set_title(title)
-            panel.set_axis_off()
     return figure
 
 
@@ -115,23 +102,19 @@ def memory_order(pixels: int = 4) -> Figure:
         "NHWC: one whole pixel after another": sorted(first, key=lambda pair: pair[1]),
     }
     with new_figure(6.5, 1.7) as figure:
-        for panel, (title, order) in zip(figure.subplots(2), orders.items(), strict=True):
+        for panel, order in panels(figure, orders.items(), stacked=True, axes=False):
             for place, (channel, pixel) in enumerate(order):
-                _cell(panel, place, 0, f"{'RGB'[channel]}{pixel}", (RED, _GREEN, BLUE)[channel])
+                colour = (RED, _GREEN, BLUE)[channel]
+                cell(panel, place, 0, colour, f"{'RGB'[channel]}{pixel}", "white")
             panel.set(xlim=(0, len(order)), ylim=(0, 1))
-            panel.set_title(title)
-            panel.set_axis_off()
     return figure
 
 
 def pictures(titled: Mapping[str, np.ndarray]) -> Figure:
     """Pictures of height x width x RGB, side by side."""
     with new_figure(2.8 * len(titled), 3) as figure:
-        panels = figure.subplots(1, len(titled), squeeze=False)[0]
-        for panel, (title, picture) in zip(panels, titled.items(), strict=True):
+        for panel, picture in panels(figure, titled.items(), axes=False):
             panel.imshow(picture)
-            panel.set_title(title)
-            panel.set_axis_off()
     return figure
 
 
@@ -151,14 +134,14 @@ def slices(*cuts: Mapping[str, Sequence[int]], shape: tuple[int, int] = (4, 6)) 
     """The cells of a table that each Slice keeps, given its starts, ends, axes and steps."""
     numbers = np.arange(shape[0] * shape[1]).reshape(shape)
     with new_figure(2.8 * len(cuts), 2.5) as figure:
-        for panel, cut in zip(figure.subplots(1, len(cuts), squeeze=False)[0], cuts, strict=True):
+        for panel, cut in panels(figure, (("", cut) for cut in cuts), axes=False):
             index = [slice(None), slice(None)]
             for i, axis in enumerate(cut["axes"]):
                 index[axis] = slice(cut["starts"][i], cut["ends"][i], cut["steps"][i])
             kept = numbers[tuple(index)]
             for (row, column), number in np.ndenumerate(numbers):
-                _cell(panel, column, row, str(number), BLUE if number in kept else _PALE)
+                fill, ink = (BLUE, "white") if number in kept else (_PALE, INK)
+                cell(panel, column, row, fill, number, ink)
             panel.set(xlim=(0, shape[1]), ylim=(shape[0], 0))
             panel.set_title("\n".join(f"{k} = {list(v)}" for k, v in cut.items()), size=9)
-            panel.set_axis_off()
     return figure

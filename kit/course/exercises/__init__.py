@@ -1,34 +1,29 @@
-"""Every exercise of the course. Each module serves one lesson."""
+"""Every exercise of the course.
 
+Each lesson has a .toml file with its hints and solutions, and a module with its judges. The judge
+of the exercise "next-size" is the function `judge_next_size`.
+"""
+
+import importlib
+import tomllib
+from collections.abc import Iterator
+from importlib.resources import files
 from typing import Any
 
 from kit.core.errors import KitError, did_you_mean
 from kit.course.exercise import Exercise, Feedback
-from kit.course.exercises import (
-    batch_size,
-    branches,
-    core_ml,
-    debugging_shapes,
-    dummy_input,
-    first_export,
-    missing_shapes,
-    own_model,
-    repairing,
-    same_outputs,
-)
 
-EXERCISES: tuple[Exercise, ...] = (
-    *first_export.EXERCISES,
-    *batch_size.EXERCISES,
-    *branches.EXERCISES,
-    *dummy_input.EXERCISES,
-    *debugging_shapes.EXERCISES,
-    *same_outputs.EXERCISES,
-    *missing_shapes.EXERCISES,
-    *core_ml.EXERCISES,
-    *repairing.EXERCISES,
-    *own_model.EXERCISES,
-)
+
+def _exercises() -> Iterator[Exercise]:
+    lessons = (file for file in files(__name__).iterdir() if file.name.endswith(".toml"))
+    for lesson in sorted(lessons, key=str):
+        judges = importlib.import_module(f"{__name__}.{lesson.name.removesuffix('.toml')}")
+        for name, texts in tomllib.loads(lesson.read_text("utf-8")).items():
+            judge = getattr(judges, f"judge_{name.replace('-', '_')}")
+            yield Exercise(name, judge, tuple(texts["hints"]), texts["solution"])
+
+
+EXERCISES = tuple(_exercises())
 
 
 def exercise_named(name: str) -> Exercise:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from kit.core.specs import shape_text
-from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong
+from kit.course.exercise import Attempt, NotStarted, Wrong
 from kit.course.judging import (
     built_module,
     expect_close,
@@ -46,7 +46,7 @@ def _one_by_one(path: Path, images: np.ndarray) -> np.ndarray:
     return np.concatenate([run_file(path, image[None])[0] for image in images])
 
 
-def _judge_loop(attempt: Attempt) -> str:
+def judge_one_at_a_time(attempt: Attempt) -> str:
     path, shape = _one_picture_file(attempt)
     images = attempt.rng.random((attempt.rng.integers(3, 8), *shape), np.float32)
     wanted = _one_by_one(path, images)
@@ -56,7 +56,7 @@ def _judge_loop(attempt: Attempt) -> str:
     )
 
 
-def _judge_target(attempt: Attempt) -> str:
+def judge_reshape_target(attempt: Attempt) -> str:
     if not isinstance(attempt.answer, list | tuple | np.ndarray):
         raise Wrong("The target should be a list of whole numbers, as in [1, -1, 85].")
     if any(size is ... for size in attempt.answer):
@@ -75,7 +75,7 @@ def _judge_target(attempt: Attempt) -> str:
     return f"ONNX Runtime splits both {' and '.join(map(shape_text, shapes))} with your target."
 
 
-def _judge_free_batch(attempt: Attempt) -> str:
+def judge_free_the_batch(attempt: Attempt) -> str:
     path, shape = _one_picture_file(attempt)
     batch = int(attempt.rng.integers(5, 9))
     images = attempt.rng.random((batch, *shape), np.float32)
@@ -92,7 +92,7 @@ def _judge_free_batch(attempt: Attempt) -> str:
     )
 
 
-def _judge_head(attempt: Attempt) -> str:
+def judge_mend_the_head(attempt: Attempt) -> str:
     model = built_module(attempt)
     batch = int(attempt.rng.integers(2, 9))
     features = torch.rand(batch, 12, 4, 4)
@@ -102,70 +102,3 @@ def _judge_head(attempt: Attempt) -> str:
     what = f"Traced at batch 1 and run at batch {batch}, the file's output"
     expect_close(run_file(file, features)[0], wanted, what)
     return f"Traced at batch 1, the file is right at batch {batch}."
-
-
-EXERCISES: tuple[Exercise, ...] = (
-    Exercise(
-        "one-at-a-time",
-        _judge_loop,
-        (
-            "session.get_inputs()[0].name is the input's name. session.run returns a list.",
-            "A loop over the array drops the batch axis, and image[None] puts it back.",
-            "Each result has a batch axis of 1 already, so join them with np.concatenate.",
-        ),
-        """
-        def run_one_at_a_time(path, images):
-            session = ort.InferenceSession(path)
-            name = session.get_inputs()[0].name
-            return np.concatenate([session.run(None, {name: image[None]})[0] for image in images])
-        """,
-    ),
-    Exercise(
-        "reshape-target",
-        _judge_target,
-        (
-            "Two of the four sizes change from call to call, and only one may be -1.",
-            "0 copies the size at the same position of the input. Which axis stays where it was?",
-        ),
-        "target = [0, 3, 85, -1]",
-    ),
-    Exercise(
-        "free-the-batch",
-        _judge_free_batch,
-        (
-            "Look first: print(onnx.printer.to_text(onnx.load(source))) in your function. One "
-            "Reshape works on a bias, and its leading 1 is no batch.",
-            "Change a target only if the Reshape's first input is not an initializer. Then name "
-            "axis 0 of the input and of the output.",
-            'Or let the kit follow the batch: kit.fix(source, path, batch="dynamic").',
-        ),
-        """
-        def free_the_batch(source, path):
-            file = onnx.load(source)
-            stored = {tensor.name: tensor for tensor in file.graph.initializer}
-            for node in file.graph.node:
-                if node.op_type == "Reshape" and node.input[0] not in stored:
-                    tensor = stored[node.input[1]]
-                    target = np.array([0, *onnx.numpy_helper.to_array(tensor)[1:]], np.int64)
-                    tensor.CopyFrom(onnx.numpy_helper.from_array(target, tensor.name))
-            for port in [*file.graph.input, *file.graph.output]:
-                port.type.tensor_type.shape.dim[0].dim_param = "batch"
-            onnx.save(file, path)
-        """,
-    ),
-    Exercise(
-        "mend-the-head",
-        _judge_head,
-        (
-            "The tracer follows tensors, and sizes read from .shape. A plain int is a constant.",
-            "len() and int() always return a plain int. Read the batch in another way.",
-        ),
-        """
-        class Head(torch.nn.Module):
-            def forward(self, features):
-                batch = features.shape[0]
-                boxes = features.reshape(batch, 3, 4, -1).transpose(2, 3)
-                return boxes.reshape(batch, -1, 4)
-        """,
-    ),
-)

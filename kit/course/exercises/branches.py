@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from kit.core.specs import shape_text
-from kit.course.exercise import Attempt, Exercise, Wrong
+from kit.course.exercise import Attempt, Wrong
 from kit.course.judging import (
     as_array,
     built_module,
@@ -21,7 +21,7 @@ from kit.course.judging import (
 )
 
 
-def _judge_output_size(attempt: Attempt) -> str:
+def judge_output_size(attempt: Attempt) -> str:
     cases = [(13, 2, 1, 0, 1), (14, 3, 2, 1, 1)]  # uneven padding, and a window left over
     for _ in range(20):
         size, kernel, stride = (int(n) for n in attempt.rng.integers((8, 1, 1), (60, 8, 4)))
@@ -66,7 +66,7 @@ def _skip_files(attempt: Attempt, culprit: int) -> tuple[Path, Path, int]:
     return good, saved(attempt, model, "skip"), side
 
 
-def _judge_padding(attempt: Attempt) -> str:
+def judge_restore_the_padding(attempt: Attempt) -> str:
     for culprit in attempt.rng.permutation(3)[:2]:
         good, broken, side = _skip_files(attempt, int(culprit))
         image = attempt.rng.standard_normal((1, 2, side, side), np.float32)
@@ -76,7 +76,7 @@ def _judge_padding(attempt: Attempt) -> str:
     return "You repaired two networks with different faults, and both equal their originals."
 
 
-def _judge_pad_to_fit(attempt: Attempt) -> str:
+def judge_pad_to_fit(attempt: Attempt) -> str:
     model = graph_from_text("""
         scales (float[1, 3, H, W] image) => (float[1, 6, h, w] joined)
         <float[4] scales = {1, 1, 2, 2}> {
@@ -101,7 +101,7 @@ def _judge_pad_to_fit(attempt: Attempt) -> str:
     return f"The branches meet for {', '.join(f'{h}x{w}' for h, w in sizes)}, once padded."
 
 
-def _judge_skip(attempt: Attempt) -> str:
+def judge_mend_the_skip(attempt: Attempt) -> str:
     model = built_module(attempt)
     height, width = (2 * int(size) for size in attempt.rng.integers(5, 20, 2))
     even = torch.rand(1, 3, height, width)
@@ -118,66 +118,3 @@ def _judge_skip(attempt: Attempt) -> str:
         what = f"Traced at 8x8 and run at {shape_text(image.shape)}, the file's output"
         expect_close(run_file(file, image)[0], model(image), what)
     return f"Traced at 8x8, the file is right at {height + 1}x{width} and {height}x{width + 3}."
-
-
-EXERCISES: tuple[Exercise, ...] = (
-    Exercise(
-        "output-size",
-        _judge_output_size,
-        (
-            "The padded row is before + size + after long. The first window uses `kernel` of it.",
-            "Each further window needs `stride` more cells. A part of a window doesn't count: //.",
-        ),
-        """
-        def output_size(size, kernel, stride, before, after):
-            return (before + size + after - kernel) // stride + 1
-        """,
-    ),
-    Exercise(
-        "restore-the-padding",
-        _judge_padding,
-        (
-            "Look first: print each node's op_type and attributes. The pool is meant to halve.",
-            "At stride 1, a Conv keeps the size if its padding adds up to kernel - 1.",
-            "Padding on one side fits, but shifts the map. Put kernel // 2 on all four sides.",
-        ),
-        """
-        def restore_the_padding(source, path):
-            file = onnx.load(source)
-            for node in file.graph.node:
-                if node.op_type == "Conv":
-                    settings = {attribute.name: attribute.ints for attribute in node.attribute}
-                    settings["pads"][:] = [settings["kernel_shape"][0] // 2] * 4
-            onnx.save(file, path)
-        """,
-    ),
-    Exercise(
-        "pad-to-fit",
-        _judge_pad_to_fit,
-        (
-            "Bring the height and the width, each on its own, up to a multiple of 32.",
-            "-size % 32 is what is missing, and is 0 if the size fits already.",
-            "np.pad takes one (before, after) pair for each of the four axes.",
-        ),
-        """
-        def pad_to_fit(image):
-            height, width = image.shape[2:]
-            return np.pad(image, [(0, 0), (0, 0), (0, -height % 32), (0, -width % 32)])
-        """,
-    ),
-    Exercise(
-        "mend-the-skip",
-        _judge_skip,
-        (
-            "13 halves to 6, and 6 doubles to 12. The factor of 2 is right only for even sizes.",
-            "interpolate takes size= in place of scale_factor=. Read the size from the image.",
-        ),
-        """
-        class Context(torch.nn.Module):
-            def forward(self, image):
-                coarse = functional.avg_pool2d(image, 2)
-                enlarged = functional.interpolate(coarse, size=image.shape[2:])
-                return torch.cat([image, enlarged], dim=1)
-        """,
-    ),
-)

@@ -8,7 +8,7 @@ import torch
 
 from kit.core.errors import first_line
 from kit.core.specs import shape_text
-from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong, is_blank
+from kit.course.exercise import Attempt, NotStarted, Wrong, is_blank
 from kit.course.judging import expect_close, graph_from_text, run_file, saved, traced
 
 _INPUTS = ("starts", "ends", "axes", "steps")
@@ -20,7 +20,7 @@ def _sliced(attempt: Attempt, x: np.ndarray, inputs: Mapping[str, Any]) -> np.nd
     return run_file(saved(attempt, graph_from_text(text, **inputs), "slice"), x)[0]
 
 
-def _judge_write_a_slice(attempt: Attempt) -> str:
+def judge_write_a_slice(attempt: Attempt) -> str:
     inputs = attempt.answer
     if not isinstance(inputs, Mapping) or set(inputs) != set(_INPUTS):
         raise Wrong(f"The answer should be a dictionary with the keys {', '.join(_INPUTS)}.")
@@ -41,7 +41,7 @@ def _judge_write_a_slice(attempt: Attempt) -> str:
     return "ONNX Runtime cuts just what Python cuts, at 3 new sizes."
 
 
-def _judge_every_axis(attempt: Attempt) -> str:
+def judge_every_axis(attempt: Attempt) -> str:
     rng = attempt.rng
     for rank, axes in ((5, [4]), (4, [1, 2]), (4, [3, 1]), (3, [-1]), (5, [-2, 0])):
         x = rng.random(rng.integers(6, 10, rank), np.float32)
@@ -60,7 +60,7 @@ def _judge_every_axis(attempt: Attempt) -> str:
     return "It cuts what ONNX Runtime cuts, in 5 new slices."
 
 
-def _judge_no_steps(attempt: Attempt) -> str:
+def judge_no_steps(attempt: Attempt) -> str:
     for trial in range(2):
         height, width = (2 * attempt.rng.permutation(np.arange(3, 12))[:2]).tolist()
         dummy, x = torch.randn(2, 1 + trial, 3 + trial, height, width)
@@ -76,54 +76,3 @@ def _judge_no_steps(attempt: Attempt) -> str:
             ) from error
         expect_close(run_file(path, x)[0], wanted, "The exported file's result")
     return "It exports at opset 9, and the file gives Focus's numbers at 2 new sizes."
-
-
-EXERCISES = (
-    Exercise(
-        "write-a-slice",
-        _judge_write_a_slice,
-        (
-            "Two axes are cut, so each list holds two numbers. Begin with axes.",
-            "A negative start counts from the end, as in Python.",
-            'An end of -1 leaves out the last item. For "to the end", give a number larger than '
-            "any size, such as 2**63 - 1.",
-        ),
-        """
-        END = 2**63 - 1
-        my_slice = {"starts": [-2, 1], "ends": [END, END], "axes": [1, 3], "steps": [1, 2]}
-        """,
-    ),
-    Exercise(
-        "every-axis",
-        _judge_every_axis,
-        (
-            "Begin with three lists that cut nothing: zeros, the shape, and ones.",
-            "Then overwrite the entry of each axis that is cut. As an index into a list, a "
-            "negative axis already means the right thing.",
-        ),
-        """
-        def for_every_axis(shape, starts, ends, axes, steps):
-            begin, end, strides = [0] * len(shape), list(shape), [1] * len(shape)
-            for place, axis in enumerate(axes):
-                begin[axis], end[axis], strides[axis] = starts[place], ends[place], steps[place]
-            return begin, end, strides
-        """,
-    ),
-    Exercise(
-        "no-steps",
-        _judge_no_steps,
-        (
-            "Slices without a step, such as x[..., 1:, :], are fine. Which layers have a stride?",
-            "A pool with a window of 1 and a stride of 2 keeps every second row and column.",
-            "nn.functional.max_pool2d(x[..., row:, column:], 1, stride=2) is one of the four "
-            "parts. Keep them in the same order.",
-        ),
-        """
-        class Focus(nn.Module):
-            def forward(self, x):
-                parts = [x, x[..., 1:, :], x[..., :, 1:], x[..., 1:, 1:]]
-                halves = [nn.functional.max_pool2d(part, 1, stride=2) for part in parts]
-                return torch.cat(halves, dim=1)
-        """,
-    ),
-)

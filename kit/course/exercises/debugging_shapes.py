@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from kit.core.process.quiet import captured
 from kit.core.specs import shape_text
-from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong, is_blank
+from kit.course.exercise import Attempt, NotStarted, Wrong, is_blank
 from kit.course.judging import (
     expect_close,
     exported_module,
@@ -21,7 +21,7 @@ from kit.course.judging import (
 from kit.models.calling.torch_internals import forward_hooks
 
 
-def _judge_largest_layer(attempt: Attempt) -> str:
+def judge_largest_layer(attempt: Attempt) -> str:
     # Early layers have many pixels and late ones many channels, so either may be largest.
     for strides in ((1, 2, 2), (2, 1, 2), (2, 2, 1)):
         wide, middle, narrow = (int(attempt.rng.integers(n, 2 * n)) for n in (16, 8, 4))
@@ -63,7 +63,7 @@ class _Hourglass(nn.Module):
         return torch.cat([skip, self.up(self.down(skip))], dim=1)[:, :2]
 
 
-def _judge_next_size(attempt: Attempt) -> str:
+def judge_next_size(attempt: Attempt) -> str:
     for pools, border, spare in (([2, 2, 2], 0, 3), ([2, 3], 0, 0), ([2, 2, 2, 2], 2, 9)):
         step = math.prod(pools)
         wanted = step * int(attempt.rng.integers(3, 9)) + border
@@ -80,7 +80,7 @@ def _judge_next_size(attempt: Attempt) -> str:
     return "Right for 3 new networks, each with a rule of its own."
 
 
-def _judge_pad_and_crop(attempt: Attempt) -> str:
+def judge_pad_and_crop(attempt: Attempt) -> str:
     inner = _Hourglass([2, 2, 2]).eval()
     wrapped = attempt.call(inner).eval()
     # Every remainder is tried on each axis, and 0 on both at once.
@@ -107,73 +107,3 @@ def _judge_pad_and_crop(attempt: Attempt) -> str:
     except Wrong:  # tracing is quicker, but freezes sizes that math.ceil has seen
         try_the_file(trace=False)
     return f"Each pixel is in its place at {len(images)} new sizes, in PyTorch and once exported."
-
-
-EXERCISES = (
-    Exercise(
-        "largest-layer",
-        _judge_largest_layer,
-        (
-            "Start from print_shapes. In place of printing, store a number under the layer's name.",
-            "out.numel() counts a tensor's numbers. max(sizes, key=sizes.get) gives the key of a "
-            "dictionary's largest value.",
-        ),
-        """
-        def largest_layer(model, x):
-            sizes = {}
-            hooks = [
-                module.register_forward_hook(
-                    lambda _, args, out, name=name: sizes.update({name: out.numel()})
-                )
-                for name, module in model.named_modules()
-                if not list(module.children())
-            ]
-            try:
-                model(x)
-            finally:
-                for hook in hooks:
-                    hook.remove()
-            return max(sizes, key=sizes.get)
-        """,
-    ),
-    Exercise(
-        "next-size",
-        _judge_next_size,
-        (
-            "Don't work out the rule. Try side, then side + 1, and so on, until the model runs.",
-            'A size that fails raises RuntimeError. With model.to("meta") and an input made with '
-            'device="meta", each try costs no arithmetic.',
-        ),
-        """
-        def next_size(model, side):
-            ghost = copy.deepcopy(model).to("meta")
-            for size in range(side, side + 256):
-                try:
-                    ghost(torch.empty(1, 3, size, size, device="meta"))
-                except RuntimeError:
-                    continue
-                return size
-            raise ValueError("no size nearby works")
-        """,
-    ),
-    Exercise(
-        "pad-and-crop",
-        _judge_pad_and_crop,
-        (
-            "-height % 8 is the number of rows that are missing. It is 0 for a multiple of 8.",
-            "nn.functional.pad takes the last axis first: (left, right, top, bottom).",
-            "If you pad only on the right and at the bottom, the crop is [..., :height, :width].",
-        ),
-        """
-        class Padded(nn.Module):
-            def __init__(self, model):
-                super().__init__()
-                self.model = model
-
-            def forward(self, x):
-                height, width = x.shape[2:]
-                padded = nn.functional.pad(x, (0, -width % 8, 0, -height % 8))
-                return self.model(padded)[..., :height, :width]
-        """,
-    ),
-)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from kit.core.errors import first_line
 from kit.core.specs import shape_text
-from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong, is_blank
+from kit.course.exercise import Attempt, NotStarted, Wrong, is_blank
 from kit.course.judging import (
     as_array,
     built_module,
@@ -57,7 +57,7 @@ def _output_of(model: nn.Module, what: str, *arguments: Any) -> Any:
         raise Wrong(f"{what} raised {type(error).__name__}: {first_line(error)}") from error
 
 
-def _judge_clip(attempt: Attempt) -> str:
+def judge_find_the_structure(attempt: Attempt) -> str:
     counts = attempt.rng.permutation(np.arange(1, 9))[:2].tolist()
     for channels in counts:
         what = f"Given your clip, Tracker({channels})"
@@ -69,7 +69,7 @@ def _judge_clip(attempt: Attempt) -> str:
     return f"Trackers for {counts[0]} and for {counts[1]} channels both run on your clip."
 
 
-def _judge_tagger(attempt: Attempt) -> str:
+def judge_types_and_sizes(attempt: Attempt) -> str:
     for vocabulary in (int(attempt.rng.integers(600, 900)), 2):
         traits = int(attempt.rng.integers(7, 24))
         tagger = Tagger(vocabulary, traits).eval()
@@ -88,7 +88,7 @@ def _judge_tagger(attempt: Attempt) -> str:
     return "Your dummy fits two taggers, with different vocabularies and speakers."
 
 
-def _judge_wrapper(attempt: Attempt) -> str:
+def judge_wrap_the_model(attempt: Attempt) -> str:
     stereo = Stereo().eval()
     flat = built_module(attempt, stereo)
     side = int(attempt.rng.integers(8, 20))
@@ -108,7 +108,7 @@ def _judge_wrapper(attempt: Attempt) -> str:
     return "Your wrapper exports, and the file matches a new model on a new pair of pictures."
 
 
-def _judge_photo(attempt: Attempt) -> str:
+def judge_prepare_the_photo(attempt: Attempt) -> str:
     height, width = (int(size) for size in attempt.rng.integers((8, 20), (20, 40)))
     photo = attempt.rng.integers(256, size=(height, width, 3), dtype=np.uint8)
     wanted = photo[..., ::-1].transpose(2, 0, 1).astype(np.float32)
@@ -128,67 +128,3 @@ def _judge_photo(attempt: Attempt) -> str:
             cause = "The pixels are not the ones that training would have made of this photo."
         raise Wrong(f"{wrong} {cause}") from wrong
     return f"On a new {height}x{width} photo, the file gives what the training code would."
-
-
-EXERCISES: tuple[Exercise, ...] = (
-    Exercise(
-        "find-the-structure",
-        _judge_clip,
-        (
-            'clip["frames"] means a dict. Look for every key that forward reads.',
-            "`before, after =` unpacks exactly two things.",
-            "unsqueeze(0) adds the batch axis, so a frame is channels x height x width.",
-        ),
-        """
-        def make_clip(channels):
-            frames = [torch.rand(channels, 32, 32), torch.rand(channels, 32, 32)]
-            return {"frames": frames, "seconds": torch.tensor(0.04)}
-        """,
-    ),
-    Exercise(
-        "types-and-sizes",
-        _judge_tagger,
-        (
-            "An Embedding looks rows up, so it takes integers below its num_embeddings.",
-            "A Linear takes floats whose last size is its in_features. Both need the same batch.",
-            "torch.randint(limit, (2, 7)) makes 2 sentences of 7 tokens.",
-        ),
-        """
-        def dummy_for(tagger):
-            tokens = torch.randint(tagger.words.num_embeddings, (2, 7))
-            speaker = torch.rand(2, tagger.speaker.in_features)
-            return tokens, speaker
-        """,
-    ),
-    Exercise(
-        "wrap-the-model",
-        _judge_wrapper,
-        (
-            "Stereo wants a list with one dict in it, and returns a list with one dict in it.",
-            "Take the outputs by their keys. The dict's own order is trust, then depth.",
-        ),
-        """
-        class FlatStereo(nn.Module):
-            def __init__(self, stereo):
-                super().__init__()
-                self.stereo = stereo
-
-            def forward(self, left, right):
-                (found,) = self.stereo([{"left": left, "right": right}])
-                return found["depth"], found["trust"]
-        """,
-    ),
-    Exercise(
-        "prepare-the-photo",
-        _judge_photo,
-        (
-            "Compare the two step by step: colour order, axis order, type and range.",
-            "photo[..., ::-1] turns RGB into BGR. The training code never divides by 255.",
-            "Move the channels with transpose(2, 0, 1). A reshape would scramble the pixels.",
-        ),
-        """
-        def prepare(photo):
-            return photo[..., ::-1].transpose(2, 0, 1).astype("float32")
-        """,
-    ),
-)

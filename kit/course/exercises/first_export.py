@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from kit.core.specs import shape_text
-from kit.course.exercise import Attempt, Exercise, Wrong
+from kit.course.exercise import Attempt, Wrong
 from kit.course.judging import (
     built_module,
     expect_close,
@@ -26,7 +26,7 @@ def _sensor_model(channels: int) -> nn.Module:
     return nn.Sequential(nn.Conv1d(channels, 8, 3), norm, nn.Tanh(), *head)
 
 
-def _judge_export(attempt: Attempt) -> str:
+def judge_export_by_hand(attempt: Attempt) -> str:
     channels, length = (int(size) for size in attempt.rng.integers((2, 20), (9, 60)))
     model = _sensor_model(channels)
     trained = copy.deepcopy(model).eval()
@@ -42,7 +42,7 @@ def _judge_export(attempt: Attempt) -> str:
     return f"Your file matches a new model, on a new signal of {shape_text(signal.shape)}."
 
 
-def _judge_free_length(attempt: Attempt) -> str:
+def judge_free_the_length(attempt: Attempt) -> str:
     model = _sensor_model(6).eval()
     file = written_file(attempt, model)
     batch, length = (int(size) for size in attempt.rng.integers((3, 101), (9, 400)))
@@ -55,7 +55,7 @@ def _judge_free_length(attempt: Attempt) -> str:
     return f"One file matches the model at {' and at '.join(map(shape_text, shapes))}."
 
 
-def _judge_limiter(attempt: Attempt) -> str:
+def judge_mend_the_limiter(attempt: Attempt) -> str:
     model = built_module(attempt)
     sounds = {}
     for kind, low, high in (("quiet", 0.2, 0.8), ("loud", 2, 4), ("very loud", 6, 9)):
@@ -88,7 +88,7 @@ def _pairs(rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray, b
     yield row.repeat(4, axis=0), row, False, "The file gives 4x10 where the model gives 1x10"
 
 
-def _judge_close_enough(attempt: Attempt) -> str:
+def judge_close_enough(attempt: Attempt) -> str:
     tried = 0
     for got, wanted, fine, why in _pairs(attempt.rng):
         if bool(attempt.call(got.copy(), wanted.copy())) != fine:
@@ -96,64 +96,3 @@ def _judge_close_enough(attempt: Attempt) -> str:
             raise Wrong(f"{why}. That is {truth}, and your function returned {not fine}.")
         tried += 1
     return f"Your function told rounding from faults in {tried} pairs, tiny and large."
-
-
-EXERCISES: tuple[Exercise, ...] = (
-    Exercise(
-        "export-by-hand",
-        _judge_export,
-        (
-            "The model comes straight from training. Which mode is it in?",
-            "Call model.eval(), then torch.onnx.export. It takes the dummy in a tuple: (dummy,).",
-        ),
-        """
-        def export_model(model, dummy, path):
-            model.eval()
-            torch.onnx.export(model, (dummy,), verbose=False).save(path)
-        """,
-    ),
-    Exercise(
-        "free-the-length",
-        _judge_free_length,
-        (
-            "Axes count from 0: the batch is axis 0, the sensors 1, and the length 2.",
-            "dynamic_shapes has one dict for each input, from axis to name. Give the dummy a "
-            "size of 2 or more on each of those axes.",
-        ),
-        """
-        def export_for_any_length(model, path):
-            dummy = torch.rand(2, 6, 100)
-            axes = {0: "batch", 2: "length"}
-            torch.onnx.export(model, (dummy,), dynamic_shapes=(axes,), verbose=False).save(path)
-        """,
-    ),
-    Exercise(
-        "mend-the-limiter",
-        _judge_limiter,
-        (
-            "A trace keeps the side of the `if` that the dummy took, so this file always divides.",
-            "Keep peak a tensor. float(peak), peak.item() and Python's max() all leave the graph.",
-            "Use torch.where(condition, one, other), or divide by a peak that is never below 1.",
-        ),
-        """
-        class Limiter(nn.Module):
-            def forward(self, sound):
-                peak = sound.abs().max()
-                return torch.where(peak > 1, sound / peak, sound)
-        """,
-    ),
-    Exercise(
-        "close-enough",
-        _judge_close_enough,
-        (
-            "The error that you allow has to grow and shrink with the values in `wanted`.",
-            "A value of 0 has no size of its own. Allow it a share of the output's mean size.",
-            "np.allclose takes rtol and atol. It also broadcasts, so compare the shapes first.",
-        ),
-        """
-        def close_enough(got, wanted):
-            floor = 1e-4 * np.abs(wanted).mean()
-            return got.shape == wanted.shape and np.allclose(got, wanted, rtol=1e-3, atol=floor)
-        """,
-    ),
-)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from kit.core.specs import shape_text
-from kit.course.exercise import Attempt, Exercise, Wrong
+from kit.course.exercise import Attempt, Wrong
 from kit.course.judging import (
     as_array,
     expect_close,
@@ -19,7 +19,7 @@ from kit.graph.onnx_file import Port
 from kit.runtimes.onnx_runtime import OrtRunner
 
 
-def _judge_find_the_gaps(attempt: Attempt) -> str:
+def judge_find_the_gaps(attempt: Attempt) -> str:
     rng = attempt.rng
     for trial in range(3):
         names = [f"value_{number}" for number in rng.permutation(90)[:9] + 10]
@@ -52,7 +52,7 @@ def _judge_find_the_gaps(attempt: Attempt) -> str:
     return "It found every gap in 3 new files."
 
 
-def _judge_pin_and_store(attempt: Attempt) -> str:
+def judge_pin_and_store(attempt: Attempt) -> str:
     rng = attempt.rng
     for batch in rng.permutation(np.arange(2, 7))[:2].tolist():
         side, channels = rng.integers(4, 9, 2).tolist()
@@ -88,7 +88,7 @@ def _judge_pin_and_store(attempt: Attempt) -> str:
     return "In 2 new files, each stored shape is the one seen in a run, and no output changed."
 
 
-def _judge_channels_last(attempt: Attempt) -> str:
+def judge_channels_last(attempt: Attempt) -> str:
     rng = attempt.rng
     height, width = (2 * rng.permutation(np.arange(4, 12))[:2]).tolist()
     text = "net (float[1, 3, h, w] x) => (float[1, 5, a, b] y) { y = Conv(x, weight) }"
@@ -102,52 +102,3 @@ def _judge_channels_last(attempt: Attempt) -> str:
 
     expect_close(attempt.call(run, image), wanted, "The array that the answer returned")
     return f"On a new {height}x{width} picture, it gives just what the ONNX file gives."
-
-
-EXERCISES = (
-    Exercise(
-        "find-the-gaps",
-        _judge_find_the_gaps,
-        (
-            "The values are the names in each node.output. Their shapes may be in "
-            "graph.value_info or, for the last ones, in graph.output.",
-            'A note may hold only a type. Ask note.type.tensor_type.HasField("shape").',
-        ),
-        """
-        def without_shape(path):
-            graph = onnx.load(path).graph
-            notes = [*graph.value_info, *graph.output]
-            known = {note.name for note in notes if note.type.tensor_type.HasField("shape")}
-            return [name for node in graph.node for name in node.output if name not in known]
-        """,
-    ),
-    Exercise(
-        "pin-and-store",
-        _judge_pin_and_store,
-        (
-            "Inference starts from the input, so pin the batch there first.",
-            "The batch is model.graph.input[0].type.tensor_type.shape.dim[0]. Set its dim_value.",
-            "This file computes the target of a Reshape, so infer_shapes needs data_prop=True. "
-            "It returns a new model: save that one.",
-        ),
-        """
-        def pin_and_store(path, batch, out):
-            model = onnx.load(path)
-            model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = batch
-            onnx.save(onnx.shape_inference.infer_shapes(model, data_prop=True), out)
-        """,
-    ),
-    Exercise(
-        "channels-last",
-        _judge_channels_last,
-        (
-            "transpose lists, for each new axis, the old axis that it comes from. N, C, H and W "
-            "are 0, 1, 2 and 3, so what spells NHWC?",
-            "The way back has another order. In the result, N, H, W and C are 0, 1, 2 and 3.",
-        ),
-        """
-        def run_channels_first(run, image):
-            return run(image.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
-        """,
-    ),
-)

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong
+from kit.course.exercise import Attempt, NotStarted, Wrong
 from kit.course.judging import (
     built_module,
     expect_close,
@@ -31,7 +31,7 @@ class _Tagger(nn.Module):
         return self.head(words + words.mean(1, keepdim=True))
 
 
-def _judge_checkpoint(attempt: Attempt) -> str:
+def judge_load_a_checkpoint(attempt: Attempt) -> str:
     trained, fresh = _classifier(), _classifier()
     trained(torch.rand(8, 3, 8, 8) * 5)  # moves BatchNorm's statistics
     weights = {f"module.{name}": value for name, value in trained.state_dict().items()}
@@ -50,7 +50,7 @@ def _judge_checkpoint(attempt: Attempt) -> str:
     return "The loaded model gives the trained one's outputs."
 
 
-def _judge_preprocessing(attempt: Attempt) -> str:
+def judge_preprocess_in_the_file(attempt: Attempt) -> str:
     model, mean, std = _classifier().eval(), torch.rand(3), torch.rand(3) + 0.2
     wrapper = built_module(attempt, model, mean.clone(), std.clone())
     example, pictures = (torch.randint(256, (n, 8, 8, 3), dtype=torch.uint8) for n in (2, 3))
@@ -62,7 +62,7 @@ def _judge_preprocessing(attempt: Attempt) -> str:
     return "Exported, it takes bytes as a camera gives them, and matches the model."
 
 
-def _judge_order(attempt: Attempt) -> str:
+def judge_export_to_order(attempt: Attempt) -> str:
     model = _Tagger()
     reference = copy.deepcopy(model).eval()
     file = written_file(attempt, model)
@@ -75,67 +75,3 @@ def _judge_order(attempt: Attempt) -> str:
         what = f"For {size[0]} x {size[1]} tokens, the output"
         expect_close(run_file(file, ids, mask)[0], reference(ids, mask), what)
     return "The names and the opset are as ordered, and it matches at other batches and lengths."
-
-
-EXERCISES = (
-    Exercise(
-        "load-a-checkpoint",
-        _judge_checkpoint,
-        (
-            'The weights are under "state_dict". Print their names beside model.state_dict()\'s.',
-            'Take "module." off each name with removeprefix, and leave strict at True.',
-            "End with model.eval(), which returns the model.",
-        ),
-        """
-        def load(model, path):
-            saved = torch.load(path, weights_only=True)["state_dict"]
-            model.load_state_dict({name.removeprefix("module."): saved[name] for name in saved})
-            return model.eval()
-        """,
-    ),
-    Exercise(
-        "preprocess-in-the-file",
-        _judge_preprocessing,
-        (
-            "Three steps: scale to 0..1, normalise each channel, move the channels to axis 1.",
-            "A tensor of 3 numbers broadcasts against the last axis, so normalise while the "
-            "channels are still last.",
-            "permute(0, 3, 1, 2) moves the axis. reshape gives the same shape, and scrambles.",
-        ),
-        """
-        class FromCamera(nn.Module):
-            def __init__(self, model, mean, std):
-                super().__init__()
-                self.model = model
-                self.register_buffer("mean", mean)
-                self.register_buffer("std", std)
-
-            def forward(self, pictures):
-                x = (pictures.float() / 255 - self.mean) / self.std
-                return self.model(x.permute(0, 3, 1, 2))
-        """,
-    ),
-    Exercise(
-        "export-to-order",
-        _judge_order,
-        (
-            "The model comes straight from training. What has to happen before any export?",
-            "Both inputs need both axes dynamic, under the same two names, and the ids are int64.",
-            'With the kit, inputs="ids:N,L:int64; mask:N,L:float32" names the axes and types.',
-        ),
-        """
-        def deliver(model, path):
-            example = (torch.randint(50, (2, 7)), torch.ones(2, 7))
-            axes = {0: "batch", 1: "length"}
-            torch.onnx.export(
-                model.eval(),
-                example,
-                path,
-                input_names=["ids", "mask"],
-                dynamic_axes={"ids": axes, "mask": axes},
-                opset_version=18,
-                dynamo=False,
-            )
-        """,
-    ),
-)

@@ -5,7 +5,7 @@ import onnx
 import torch
 from onnx import ModelProto
 
-from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong
+from kit.course.exercise import Attempt, NotStarted, Wrong
 from kit.course.judging import (
     expect_close,
     file_of,
@@ -23,7 +23,7 @@ def _two_convs(weights: list[np.ndarray], names: list[str]) -> ModelProto:
     return graph_from_text(text, w0=weights[0], w1=weights[1])
 
 
-def _judge_attribute(attempt: Attempt) -> str:
+def judge_set_an_attribute(attempt: Attempt) -> str:
     rng = attempt.rng
     pad, stride = int(rng.choice([0, 2, 3])), int(rng.integers(2, 4))
     changes = [
@@ -53,26 +53,3 @@ def _judge_attribute(attempt: Attempt) -> str:
         got = run_file(file_of(attempt, file), x)[0]
         expect_close(got, wanted, f"With {attribute}={value} on {names[position]}, the output")
     return "It changes an attribute that the node has, and adds one that it lacks."
-
-
-EXERCISES = (
-    Exercise(
-        "set-an-attribute",
-        _judge_attribute,
-        (
-            "file.graph.node is a list of nodes, and node.attribute a list of attributes. Both "
-            "have a .name.",
-            "An attribute that is at its default may be absent. So remove it if it is there, and "
-            "then append onnx.helper.make_attribute(name, value).",
-        ),
-        """
-        def set_attribute(file, node_name, name, value):
-            node = next(node for node in file.graph.node if node.name == node_name)
-            for attribute in node.attribute:
-                if attribute.name == name:
-                    node.attribute.remove(attribute)
-                    break
-            node.attribute.append(onnx.helper.make_attribute(name, value))
-        """,
-    ),
-)

@@ -7,7 +7,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from kit.course.exercise import Attempt, Exercise, Wrong
+from kit.course.exercise import Attempt, Wrong
 from kit.course.judging import (
     expect_close,
     graph_from_text,
@@ -36,7 +36,7 @@ def _chain(attempt: Attempt, names: list[str], weights: np.ndarray) -> Path:
     return saved(attempt, graph_from_text(text, **{f"w{i}": w for i, w in enumerate(weights)}))
 
 
-def _judge_first_difference(attempt: Attempt) -> str:
+def judge_first_difference(attempt: Attempt) -> str:
     rng = attempt.rng
     for broken in rng.permutation(np.arange(1, _DEPTH - 1))[:3]:
         names = [f"value_{number}" for number in rng.permutation(90)[: 2 * _DEPTH] + 10]
@@ -85,7 +85,7 @@ def _nodes_of(path: Path) -> Table:
     return Table(["the file's node", "attributes"], rows)
 
 
-def _judge_match_the_file(attempt: Attempt) -> str:
+def judge_match_the_file(attempt: Attempt) -> str:
     original, port = _Original().eval(), attempt.call().eval()
     try:
         port.load_state_dict(original.state_dict())
@@ -102,7 +102,7 @@ def _judge_match_the_file(attempt: Attempt) -> str:
     return "With new weights and new data, the model and the file agree."
 
 
-def _judge_calibrate(attempt: Attempt) -> str:
+def judge_calibrate(attempt: Attempt) -> str:
     rng = attempt.rng
     text = """net (float[batch, 3, 16, 16] image) => (float[batch, 8, 12, 12] features) {
         first = Conv(image, w1)
@@ -129,75 +129,3 @@ def _judge_calibrate(attempt: Attempt) -> str:
             f"{_INT8_ERROR:.0%}. In use, its input runs from -1 to 1. Did the calibration data?"
         )
     return f"The weights are int8, and on 16 new pictures the error is {error:.1%}."
-
-
-EXERCISES = (
-    Exercise(
-        "first-difference",
-        _judge_first_difference,
-        (
-            "Write a helper that adds every node's output to graph.output, runs the file, and "
-            "returns the values by name. Call it on both files.",
-            "graph.node is in running order. Walk it, and stop at the first relative error over "
-            "1e-4: the values before that differ too, but only by rounding.",
-        ),
-        """
-        def all_values(path, x):
-            model = onnx.load(path)
-            names = [node.output[0] for node in model.graph.node]
-            model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names[:-1])
-            options = ort.SessionOptions()
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-            session = ort.InferenceSession(model.SerializeToString(), options)
-            return dict(zip(names, session.run(names, {"x": x}), strict=True))
-
-
-        def first_difference(good, bad, x):
-            right, other = all_values(good, x), all_values(bad, x)
-            return next(
-                name
-                for name in right
-                if np.linalg.norm(other[name] - right[name]) > 1e-4 * np.linalg.norm(right[name])
-            )
-        """,
-    ),
-    Exercise(
-        "match-the-file",
-        _judge_match_the_file,
-        (
-            "Mend only the layer that is named, and run the cell again. The next fault shows "
-            "once the first has gone.",
-            "ONNX's alpha is PyTorch's negative_slope, which is 0.01 unless you set it.",
-            "At the border, an average can count the padding or leave it out. Look for "
-            "count_include_pad in the table.",
-        ),
-        """
-        class Port(nn.Module):
-            def __init__(self):
-                super().__init__()
-                self.stem = nn.Conv2d(3, 8, 3, padding=1)
-                self.act = nn.LeakyReLU(0.1)
-                self.pool = nn.AvgPool2d(3, stride=2, padding=1, count_include_pad=False)
-                self.head = nn.Conv2d(8, 2, 1)
-
-            def forward(self, x):
-                return self.head(self.pool(self.act(self.stem(x))))
-        """,
-    ),
-    Exercise(
-        "calibrate",
-        _judge_calibrate,
-        (
-            "Calibration data has to be what the file will see in use: the same layout, type "
-            "and range.",
-            "pictures.transpose(0, 3, 1, 2) puts the channels first. Divide by 127.5, subtract 1, "
-            "and make it float32.",
-            'kit.fix(path, out, precision="int8", calibration=...) converts a file.',
-        ),
-        """
-        def to_int8(path, pictures, out):
-            inputs = (pictures.transpose(0, 3, 1, 2) / 127.5 - 1).astype(np.float32)
-            kit.fix(path, out, precision="int8", calibration=inputs)
-        """,
-    ),
-)
