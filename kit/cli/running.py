@@ -44,7 +44,7 @@ def _take_loading(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_onnx_file(source: str) -> bool:
-    from kit.parity.compare import is_onnx_file
+    from kit.parity.sides import is_onnx_file
 
     return is_onnx_file(source)
 

@@ -11,7 +11,7 @@ from kit.core.files import as_path
 from kit.diagnosis.report import Report
 from kit.exporting.result import Export
 from kit.graph.onnx_file import OnnxFile
-from kit.parity.compare import is_onnx_file
+from kit.parity.sides import is_onnx_file
 from kit.render.calls import Call, Named
 from kit.repairs.result import Fix
 from kit.widgets.choice import ModelChoice

@@ -14,9 +14,11 @@ from kit.course.teaching.lab import notebooks_folder
 IMPORTS = {
     "kit.core.findings": "Finding Repair",
     "kit.course": "check_answer check_setup handout hint practice",
-    "kit.course.diagrams": "last_axis memory_order node_counts pictures slices stored_shapes unet_sizes",
+    "kit.course.diagrams": "last_axis memory_order node_counts pictures slices stored_shapes "
+    "unet_sizes",
     "kit.course.exercise": "Attempt Exercise NotStarted Wrong",
-    "kit.course.judging": "as_array built_module expect_close exported_module file_of run_file written_file",
+    "kit.course.judging": "as_array built_module expect_close exported_module file_of run_file "
+    "written_file",
     "kit.course.pictures": "accepted_shapes branch_sizes heights maps owners steps windows",
     "kit.course.setup_cell": "setup_cell",
     "kit.diagnosis.edits": "set_attribute",
@@ -26,7 +28,8 @@ IMPORTS = {
     "kit.repairs.rebatch": "rebatch",
 }
 _, *_PARTS = re.split(
-    r"(?m)^# %% notebook (.*)\n", Path(__file__).with_name("released_notebooks.txt").read_text("utf-8")
+    r"(?m)^# %% notebook (.*)\n",
+    Path(__file__).with_name("released_notebooks.txt").read_text("utf-8"),
 )
 RELEASED = {
     name: text.removesuffix("\n").split("\n# %%\n")
