@@ -5,20 +5,23 @@ import io
 import math
 from collections import OrderedDict
 from numbers import Integral
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from kit.core.errors import first_line
 from kit.core.process.quiet import captured
 from kit.core.specs import shape_text
-from kit.course.exercise import Attempt, Exercise, NotStarted, Wrong, is_blank
-from kit.course.judging import expect_close, run_file
+from kit.course.exercise import Attempt, NotStarted, Wrong, is_blank
+from kit.course.judging import (
+    expect_close,
+    exported_module,
+    run_file,
+    wrong_if,
+)
 from kit.models.calling.torch_internals import forward_hooks
 
 
-def _judge_largest_layer(attempt: Attempt) -> str:
+def judge_largest_layer(attempt: Attempt) -> str:
     # Early layers have many pixels and late ones many channels, so either may be largest.
     for strides in ((1, 2, 2), (2, 1, 2), (2, 2, 1)):
         wide, middle, narrow = (int(attempt.rng.integers(n, 2 * n)) for n in (16, 8, 4))
@@ -60,7 +63,7 @@ class _Hourglass(nn.Module):
         return torch.cat([skip, self.up(self.down(skip))], dim=1)[:, :2]
 
 
-def _judge_next_size(attempt: Attempt) -> str:
+def judge_next_size(attempt: Attempt) -> str:
     for pools, border, spare in (([2, 2, 2], 0, 3), ([2, 3], 0, 0), ([2, 2, 2, 2], 2, 9)):
         step = math.prod(pools)
         wanted = step * int(attempt.rng.integers(3, 9)) + border
@@ -68,18 +71,16 @@ def _judge_next_size(attempt: Attempt) -> str:
         given = attempt.call(copy.deepcopy(model), side)
         if not isinstance(given, Integral) or not side <= int(given) <= 1024:
             raise Wrong(f"The answer should be a size from {side} up, and is {given!r:.60}.")
-        try:
+        with wrong_if(
+            RuntimeError, f"From {side}, the answer gave {given}, where this model fails"
+        ):
             model(torch.rand(1, 3, int(given), int(given)))
-        except RuntimeError as error:
-            raise Wrong(
-                f"From {side}, the answer gave {given}, where this model fails: {first_line(error)}"
-            ) from error
         if given != wanted:
             raise Wrong(f"From {side}, the answer gave {given}. That works, but so does {wanted}.")
     return "Right for 3 new networks, each with a rule of its own."
 
 
-def _judge_pad_and_crop(attempt: Attempt) -> str:
+def judge_pad_and_crop(attempt: Attempt) -> str:
     inner = _Hourglass([2, 2, 2]).eval()
     wrapped = attempt.call(inner).eval()
     # Every remainder is tried on each axis, and 0 on both at once.
@@ -88,96 +89,21 @@ def _judge_pad_and_crop(attempt: Attempt) -> str:
     images = [torch.rand(1, 3, *size) for size in sizes]
     for image in images:
         at = f"At {shape_text(image.shape)}"
-        try:
+        with wrong_if(RuntimeError, f"{at}, the model still fails"):
             result = wrapped(image)
-        except RuntimeError as error:
-            raise Wrong(f"{at}, the model still fails: {first_line(error)}") from error
         if is_blank(result):
             raise NotStarted
         expect_close(result, inner.stem(image), f"{at}, the result")
 
-    path = attempt.folder / "padded.onnx"
-
-    def try_the_file(**options: Any) -> None:
+    def try_the_file(trace: bool) -> None:
         with captured(io.StringIO()):
-            torch.onnx.export(wrapped, (images[0],), path, **options)
+            file = exported_module(attempt, wrapped, images[0], free=(2, 3), trace=trace)
         for image in images:
             what = f"It works in PyTorch. At {shape_text(image.shape)}, the exported file's result"
-            expect_close(run_file(path, image)[0], inner.stem(image), what)
+            expect_close(run_file(file, image)[0], inner.stem(image), what)
 
-    free = {2: "height", 3: "width"}
     try:
-        try_the_file(dynamo=False, input_names=["x"], dynamic_axes={"x": free})
-    except (Wrong, RuntimeError):  # tracing is quicker, but freezes sizes that math.ceil has seen
-        try_the_file(dynamic_shapes=(free,))
+        try_the_file(trace=True)
+    except Wrong:  # tracing is quicker, but freezes sizes that math.ceil has seen
+        try_the_file(trace=False)
     return f"Each pixel is in its place at {len(images)} new sizes, in PyTorch and once exported."
-
-
-EXERCISES = (
-    Exercise(
-        "largest-layer",
-        _judge_largest_layer,
-        (
-            "Start from print_shapes. In place of printing, store a number under the layer's name.",
-            "out.numel() counts a tensor's numbers. max(sizes, key=sizes.get) gives the key of a "
-            "dictionary's largest value.",
-        ),
-        """
-        def largest_layer(model, x):
-            sizes = {}
-            hooks = [
-                module.register_forward_hook(
-                    lambda _, args, out, name=name: sizes.update({name: out.numel()})
-                )
-                for name, module in model.named_modules()
-                if not list(module.children())
-            ]
-            try:
-                model(x)
-            finally:
-                for hook in hooks:
-                    hook.remove()
-            return max(sizes, key=sizes.get)
-        """,
-    ),
-    Exercise(
-        "next-size",
-        _judge_next_size,
-        (
-            "Don't work out the rule. Try side, then side + 1, and so on, until the model runs.",
-            'A size that fails raises RuntimeError. With model.to("meta") and an input made with '
-            'device="meta", each try costs no arithmetic.',
-        ),
-        """
-        def next_size(model, side):
-            ghost = copy.deepcopy(model).to("meta")
-            for size in range(side, side + 256):
-                try:
-                    ghost(torch.empty(1, 3, size, size, device="meta"))
-                except RuntimeError:
-                    continue
-                return size
-            raise ValueError("no size nearby works")
-        """,
-    ),
-    Exercise(
-        "pad-and-crop",
-        _judge_pad_and_crop,
-        (
-            "-height % 8 is the number of rows that are missing. It is 0 for a multiple of 8.",
-            "nn.functional.pad takes the last axis first: (left, right, top, bottom).",
-            "If you pad only on the right and at the bottom, the crop is [..., :height, :width].",
-        ),
-        """
-        class Padded(nn.Module):
-            def __init__(self, model):
-                super().__init__()
-                self.model = model
-
-            def forward(self, x):
-                height, width = x.shape[2:]
-                padded = nn.functional.pad(x, (0, -width % 8, 0, -height % 8))
-                return self.model(padded)[..., :height, :width]
-        """,
-    ),
-)
