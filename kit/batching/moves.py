@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kit.batching.unrolled import Unrolled
 from kit.graph.shapes.facts import UNKNOWN, Fact
 from kit.graph.shapes.program import Program, Step
 
@@ -69,6 +70,7 @@ class Move:
     stretches: tuple[Stretch, ...] = ()
     indexes: bool = False  # its indices count samples too, and are made anew for the batch
     passes_on: bool = False  # the node becomes an Identity
+    loop: Unrolled | None = None  # the node joins its samples, and a Scan takes their place
     inner: int | None = None
     lifted: bool | None = None  # None: as its inputs are
     spoils: bool = False

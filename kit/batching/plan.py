@@ -3,14 +3,17 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice, product
 from typing import Any
 
 from kit.batching.moves import PROBE, Axes, BatchPlan, Tracked
+from kit.batching.unrolled import Unrolled, unrolled_loops
 from kit.batching.walk import Walk, best_walk
 from kit.graph.onnx_file import OnnxFile, Port
 from kit.graph.shapes.facts import Fact
 from kit.graph.shapes.operators import Operators
+from kit.graph.shapes.program import Step
 from kit.graph.shapes.propagation import Fault, Run, ShapeEngine
 from kit.graph.walk import declare, dims_of, fed_inputs
 
@@ -132,17 +135,28 @@ class Planner:
         base, probe = self._inputs_at(axes, batch), self._inputs_at(axes, batch * PROBE)
         inputs = [Tracked(base[n], probe[n], axes.get(n), 1, True, True) for n in program.inputs]
         names = {dim for dim in batch_dims(self.file, axes) if isinstance(dim, str)}
-        return best_walk(
-            lambda picks: Walk(axes, batch, self.operators, picks).through(program, inputs, names)
-        )
+
+        def plan_with(loops: dict[Step, Unrolled]) -> BatchPlan:
+            walk = partial(Walk, axes, batch, self.operators, loops=loops)
+            return best_walk(lambda picks: walk(picks).through(program, inputs, names))
+
+        plan = plan_with({})
+        if not plan.is_clean and (loops := unrolled_loops(self.engine.run(base), batch)):
+            return min(plan, plan_with(loops), key=self._badness)
+        return plan
 
     def _batches(self, axes: Axes, declared: int | None) -> Iterator[int]:
         """Those that the graph may have been made for. At 2, no axis of size 1 is mistaken."""
         yield from (declared, 1, 2) if declared else (2, 1)
         leading = [port.shape[0] for port in self.file.outputs if port.shape]
         yield from (size for size in leading if isinstance(size, int) and size > 0)
+        probed = self.run(axes, PROBE)
+        # An output that stays at a small size whatever the batch is was made for that many samples.
+        yield from (
+            size for f in probed.outputs for size in (f.shape or ())[:1] if size and size < PROBE
+        )
         run = self.run(axes, 1)
-        for fault in (run.faults or self.run(axes, PROBE).faults)[:1]:
+        for fault in (run.faults or probed.faults)[:1]:
             yield from _batches_behind(fault)
         for inner in run.walk():
             for step in inner.program.steps:

@@ -71,6 +71,8 @@ def moves_at(site: Site) -> list[Move]:
 def mixes(site: Site) -> bool:
     """Whether the node lets one sample's numbers reach another's, going by its attributes."""
     op, attributes = site.step.op, site.step.attributes
+    if op == "Concat" and len(site.inputs) == 1:
+        return False
     for value in site.inputs if op == "Concat" else site.inputs[:1]:
         if value.axis is None or not value.from_numbers:
             continue

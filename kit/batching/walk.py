@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from kit.batching.moves import PROBE, Axes, BatchPlan, Hold, Move, Tracked, Trouble, grown_axes
 from kit.batching.rules import Site, mixes, moves_at
+from kit.batching.unrolled import Unrolled
 from kit.graph.shapes.facts import UNKNOWN, Fact
 from kit.graph.shapes.operators import Operators
 from kit.graph.shapes.program import FUNCTION_BODY, Program, Step
@@ -24,9 +25,17 @@ _PLAIN_SCAN = {"body", "num_scan_inputs"}
 class Walk(BatchPlan):
     """One pass. `picks` says which move to make at each kind of site, if not the first."""
 
-    def __init__(self, axes: Axes, batch: int, operators: Operators, picks: Picks) -> None:
+    def __init__(
+        self,
+        axes: Axes,
+        batch: int,
+        operators: Operators,
+        picks: Picks,
+        loops: dict[Step, Unrolled],
+    ) -> None:
         super().__init__(axes, batch)
-        self.operators, self.picks = operators, picks
+        self.operators, self.picks, self.loops = operators, picks, loops
+        self.in_loops = {step for loop in loops.values() for step in loop.replaced}
         self.options: dict[Any, list[Move]] = {}
         self.order = 0
 
@@ -54,6 +63,11 @@ class Walk(BatchPlan):
             values = tuple([scope.get(name, Tracked()) for name in step.inputs])
             if step.constant:
                 outputs = [Tracked(step.constant, step.constant)]
+            elif step in self.in_loops:
+                facts = self._infer(step, [value.base for value in values]) or ()
+                outputs = [Tracked(fact, fact, None, None, True, True) for fact in facts]
+            elif step in self.loops:
+                outputs = self._rolled_up(step, values, program, scope)
             elif step.bodies:
                 outputs = self._control(step, values, scope, (*callers, step))
             else:
@@ -107,6 +121,25 @@ class Walk(BatchPlan):
             self._trouble(place, step.name, "mixing", values)
         return outputs
 
+    def _rolled_up(
+        self, step: Step, values: tuple[Tracked, ...], program: Program, scope: Scope
+    ) -> list[Tracked]:
+        loop, (base, *_) = (
+            self.loops[step],
+            self._infer(step, [v.base for v in values]) or [UNKNOWN],
+        )
+        batches = [scope.get(name, Tracked()) for name, _ in loop.samples.values()]
+        if not (base.shape and base.shape[0]) or any(value.axis != 0 for value in batches):
+            self._trouble((step,), step.name, "crash", batches)
+            return []
+        probe = Fact(base.dtype, (base.shape[0] * PROBE, *base.shape[1:]))
+        output = Tracked(base, probe, 0, base.shape[0] // self.batch, True, True)
+        move = Move(
+            f"joins the results of a loop that is written out {self.batch} times", loop=loop
+        )
+        self.holds.append(Hold(step, program, move, tuple(batches), output, False))
+        return [output]
+
     def _moved(self, step: Step, move: Move, facts: list[Fact], batch: int) -> Any:
         if move.passes_on:
             return facts[:1]
@@ -156,19 +189,20 @@ class Walk(BatchPlan):
             state = [_without_numbers(value) for value in values[2:]]
             first = [Tracked(counter, counter), Tracked(going, going)]
             last = self._enter(bodies["body"], first + state, scope, place)[1:]
-            rounds = (values[0].probe.numbers or (None,))[0] if not step.inputs[1] else None
+            rounds = [(values[0].probe.numbers or (None,))[0] if not step.inputs[1] else None] * 2
         elif step.op == "Scan" and "body" in bodies and set(step.attributes) <= _PLAIN_SCAN:
             carried = len(values) - step.attributes.get("num_scan_inputs", 0)
             scanned = values[carried:]
-            if not scanned or any(value.axis == 0 or not value.shape for value in scanned):
+            by_sample = any(value.axis == 0 for value in scanned)
+            if not scanned or (by_sample and carried) or not all(v.probe.shape for v in scanned):
                 return []
             state = [_without_numbers(value) for value in values[:carried]]
-            slices = [_with_first_axis(value, ()) for value in scanned]
+            slices = [_without_first_axis(value) for value in scanned]
             last = self._enter(bodies["body"], state + slices, scope, place)
-            rounds = values[-1].shape[0]
+            rounds = [(fact.shape or (None,))[0] for fact in values[-1][:2]]
         else:
             return []
-        stacked = [_with_first_axis(value, (rounds,)) for value in last[len(state) :]]
+        stacked = [_stacked(value, rounds) for value in last[len(state) :]]
         return [*map(_either, last, state), *stacked]
 
     def _trouble(
@@ -224,13 +258,20 @@ def _without_numbers(value: Tracked) -> Tracked:
     return value._replace(base=base, probe=probe, from_inputs=True)
 
 
-def _with_first_axis(value: Tracked, added: tuple[int | None, ...]) -> Tracked:
-    """The value with one more leading axis, or with none to add, one less."""
+def _without_first_axis(value: Tracked) -> Tracked:
+    base, probe = (Fact(fact.dtype, fact.shape and fact.shape[1:]) for fact in value[:2])
+    return value._replace(base=base, probe=probe, axis=value.axis - 1 if value.axis else None)
+
+
+def _stacked(value: Tracked, rounds: list[Any]) -> Tracked:
+    """`rounds` are those at the graph's own batch, and at the probe's."""
     if value.base.shape is None or value.probe.shape is None:
         return Tracked(from_inputs=True)
-    base, probe = (Fact(f.dtype, added + (f.shape or ())[not added :]) for f in value[:2])
-    axis = None if value.axis is None else value.axis + (1 if added else -1)
-    return value._replace(base=base, probe=probe, axis=axis)
+    base, probe = (
+        Fact(f.dtype, (n, *(f.shape or ()))) for f, n in zip(value[:2], rounds, strict=True)
+    )
+    axis = next(iter(grown_axes(base, probe) or ()), None)
+    return value._replace(base=base, probe=probe, axis=axis, inner=value.inner if axis else 1)
 
 
 def best_walk(walked: Callable[[Picks], Walk]) -> Walk:

@@ -1,12 +1,14 @@
 """Writing the moves that free a batch into the graph."""
 
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import NodeProto, helper
 
 from kit.batching.moves import Axes, Hold, Size, Stretch
+from kit.batching.unrolled import Unrolled
 from kit.graph.editing.editor import Editor
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import opsets_of
@@ -31,6 +33,9 @@ class BatchWriter(Editor):
         node, move, words = hold.step.node, hold.move, []
         self._at, title = node.name, f'{node.op_type} "{node.name}"'
         self.released.update(node.input)
+        if move.loop:
+            self._roll_up(node, move.loop, hold)
+            words.append("a Scan now does the first sample's work for each sample")
         if move.passes_on:
             node.op_type = "Identity"
             del node.input[1:], node.attribute[:]
@@ -116,6 +121,39 @@ class BatchWriter(Editor):
         samples = self._node("Reshape", self._node("Range", zero, end, one), column)
         offsets = self._node("Mul", samples, self._constant(np.arange(shape[-1]) == 0))
         node.input[1] = self._node("Add", self._node("Gather", node.input[1], zero), offsets)
+
+    def _roll_up(self, node: NodeProto, loop: Unrolled, hold: Hold) -> None:
+        made = (*loop.samples, *(name for step in loop.steps for name in step.outputs if name))
+        names = {name: self.new_name(f"{name}_each") for name in made}
+        nodes, ports = [], []
+        for (name, (_, fact)), batch in zip(loop.samples.items(), hold.inputs, strict=True):
+            port = names[name]
+            if len(fact.shape or ()) == len(batch.shape):  # a slice keeps the axis that Scan drops
+                port = self.new_name(f"{name}_sample")
+                axes: Any = {"axes": [0]} if self.opset < 13 else {}
+                given = [port] if axes else [port, self._constant([0])]
+                nodes.append(
+                    helper.make_node("Unsqueeze", given, [names[name]], names[name], **axes)
+                )
+            ports.append(helper.make_tensor_value_info(port, fact.dtype, None))
+        for step in loop.steps:
+            nodes.append(inner := deepcopy(step.node))
+            inner.name = self.new_name(f"{step.name}_each")
+            for values in (inner.input, inner.output):
+                values[:] = [names.get(name, name) for name in values]
+        result = helper.make_tensor_value_info(self.new_name("result"), loop.fact.dtype, None)
+        nodes.append(helper.make_node("Identity", [names[loop.result]], [result.name], result.name))
+        body = helper.make_graph(nodes, "each_sample", ports, [result])
+        batches = [batch for batch, _ in loop.samples.values()]
+        stacked = self._node("Scan", *batches, body=body, num_scan_inputs=len(batches))
+        # The samples' results are laid end to end along the first axis.
+        rank = len(hold.output.shape)
+        rest = self._node(
+            "Gather", self._node("Shape", stacked), self._constant(range(1 - rank, 0))
+        )
+        node.op_type = "Reshape"
+        node.input[:] = stacked, self._node("Concat", self._constant([-1]), rest, axis=0)
+        del node.attribute[:]
 
     @cached_property
     def _batch_size(self) -> str:

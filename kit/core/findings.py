@@ -14,6 +14,8 @@ _MAX_PATH = 8
 class Repair:
     description: str
     edits: list[Edit] = field(default_factory=list)
+    rival: bool = False  # it is about as likely as its finding's first repair
+    doubt: str = ""  # why it may be wrong even if it has no rival
 
 
 @dataclass

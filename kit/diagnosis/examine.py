@@ -12,6 +12,7 @@ from kit.diagnosis.report import NodeShapes, NotChecked, Report
 from kit.diagnosis.rules import structure
 from kit.diagnosis.rules.constants import constant_findings, training_findings
 from kit.diagnosis.rules.given_inputs import read_given
+from kit.diagnosis.rules.other_opset import other_opset_findings
 from kit.diagnosis.rules.runtime_limits import kernel_findings, version_findings
 from kit.diagnosis.rules.shapes import check_shapes
 from kit.diagnosis.rules.stated_shapes import missing_findings
@@ -28,6 +29,7 @@ FILE_RULES: tuple[Callable[[OnnxFile], list[Finding]], ...] = (
     structure.undefined_values,
     structure.unsorted_nodes,
     version_findings,
+    other_opset_findings,
 )
 # These see the graph after its shape faults are repaired.
 NODE_RULES: tuple[Callable[[Subject], list[Finding]], ...] = (

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -53,10 +54,12 @@ class Editor:
             )
         return self._nodes[name][1]
 
-    def stored_input(self, node: str, index: int) -> np.ndarray:
-        """Raises KeyError if the node's own graph stores no such value."""
+    def stored_input(self, node: str, index: int) -> np.ndarray | None:
+        """None unless the node's own graph stores that value, and it can be read."""
         name = self.node(node).input[index]
-        return self.file.array(self._tensors[id(self._nodes[node][0]), name])
+        with suppress(KeyError, KitError, ValueError, TypeError):
+            return self.file.array(self._tensors[id(self._nodes[node][0]), name])
+        return None
 
     def new_name(self, wanted: str) -> str:
         return unused_name(wanted, self._taken)
@@ -99,6 +102,13 @@ class Editor:
         inputs = self.node(node).input
         old = inputs[index]
         inputs[index] = self.add_node(node, f"{old}_{op.lower()}", op, old, **attributes)
+
+    def pass_result_through(self, node: str, index: int, op: str, **attributes: Any) -> None:
+        outputs = self.node(node).output
+        old = outputs[index]
+        outputs[index] = new = self.new_name(f"{old}_before_{op.lower()}")
+        name = self.new_name(f"{old}_{op.lower()}")
+        self.after[node].append(helper.make_node(op, [new], [old], name, **attributes))
 
     def settle(self) -> None:
         for graph in list(all_graphs(self.file.model)):

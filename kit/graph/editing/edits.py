@@ -10,7 +10,6 @@ from typing import Any, Concatenate, ParamSpec
 import numpy as np
 from onnx import FunctionProto, helper
 
-from kit.core.errors import KitError
 from kit.core.findings import Edit, Repair
 from kit.graph import walk
 from kit.graph.editing.editor import Editor, names_of, remove
@@ -72,21 +71,26 @@ def flatten_input(editor: Editor, node: str, index: int) -> None:
 
 @_edit
 def cast_input(editor: Editor, node: str, index: int, dtype: int) -> None:
-    try:
-        converted = editor.stored_input(node, index).astype(helper.tensor_dtype_to_np_dtype(dtype))
-    except (KeyError, KitError, ValueError, TypeError):  # no constant, or none that is readable
+    array = editor.stored_input(node, index)
+    if array is None or array.dtype == object:  # only a Cast reads numbers out of text
         editor.pass_through(node, index, "Cast", to=dtype)
     else:
-        editor.set_constant(node, index, converted)
+        editor.set_constant(node, index, array.astype(helper.tensor_dtype_to_np_dtype(dtype)))
 
 
 @_edit
 def cast_output(editor: Editor, node: str, index: int, dtype: int) -> None:
-    outputs = editor.node(node).output
-    old = outputs[index]
-    outputs[index] = new = editor.new_name(f"{old}_uncast")
-    name = editor.new_name(f"{old}_cast")
-    editor.after[node].append(helper.make_node("Cast", [new], [old], name, to=dtype))
+    editor.pass_result_through(node, index, "Cast", to=dtype)
+
+
+@_edit
+def transpose_output(editor: Editor, node: str, index: int, perm: Sequence[int]) -> None:
+    editor.pass_result_through(node, index, "Transpose", perm=perm)
+
+
+@_edit
+def set_operator(editor: Editor, node: str, op: str) -> None:
+    editor.node(node).op_type = op
 
 
 @_edit
