@@ -1,17 +1,22 @@
-"""How often `kit.check` ranks the cause first, when one fault is planted in a real export.
+"""How often one planted fault is noticed, traced to its node, and repaired.
 
-python benchmarks/planted_faults.py [--faults 40] [--seed 0] [--verbose] [MODEL.onnx ...]
+python benchmarks/planted_faults.py [--faults 5] [--seed 0] [--hub] [--verbose] [MODEL.onnx ...]
 
-A fault counts if ONNX Runtime then refuses the file, or gives outputs of another shape. Each is
-tried twice: with the shapes that were stored before the fault, and with none.
+The files are PyTorch exports and the published files. A fault counts if ONNX Runtime then refuses
+the file, or if an output no longer has a size that the file states. `fix` gets no reference, and
+its file is right if ONNX Runtime gives the healthy file's numbers with it.
 """
 
 import argparse
+import multiprocessing
 import random
 import tempfile
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +24,18 @@ import numpy as np
 import onnx
 import torch
 import torchvision
-from onnx import ModelProto
+from _published import published
+from _schema_faults import Planted, planted_faults
 from torch import nn
 
 import kit
-from kit.course.puzzles.mistakes import shuffled_faults
+from kit.graph.onnx_file import OnnxFile
+from kit.graph.walk import name_nodes
+from kit.parity.trials.file_inputs import signature_of
 from kit.runtimes.onnx_runtime import ort  # imported by the kit, with telemetry off
 
+COLUMNS = ("noticed", "cause first", "repaired", "after a pick", "wrong, passed")
+TRIES_PER_FAULT = 12
 NETWORKS = (
     "resnet18",
     "googlenet",
@@ -35,6 +45,7 @@ NETWORKS = (
     "lraspp_mobilenet_v3_large",
     "unet",
     "transformer",
+    "listener",
 )
 
 
@@ -56,14 +67,33 @@ class UNet(nn.Module):
         return x
 
 
+class Listener(nn.Module):
+    """Causal 1-D convolutions, an LSTM, and attention by Einsum."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem = nn.Conv1d(1, 8, 4, stride=2, padding=1)
+        self.convs = nn.ModuleList(nn.Conv1d(8, 8, 3, dilation=step) for step in (1, 2, 4))
+        self.lstm = nn.LSTM(8, 6, batch_first=True, bidirectional=True)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.stem(x)
+        for conv in self.convs:
+            x = x + conv(nn.functional.pad(x, (2 * conv.dilation[0], 0))).tanh()
+        x = self.lstm(x.transpose(1, 2))[0]
+        return torch.einsum("bij,bjd->bid", torch.einsum("bid,bjd->bij", x, x).softmax(-1), x)
+
+
 def network(name: str) -> tuple[nn.Module, tuple[int, ...]]:
     if name == "unet":
         return UNet(), (1, 3, 64, 64)
+    if name == "listener":
+        return Listener(), (1, 1, 80)
     if name == "transformer":
         return torchvision.models.VisionTransformer(48, 16, 2, 4, 32, 64), (1, 3, 48, 48)
     options: dict[str, Any] = {"weights_backbone": None} if "lraspp" in name else {}
     options |= {"init_weights": False} if name == "googlenet" else {}
-    return torchvision.models.get_model(name, **options), (1, 3, 224, 224)
+    return torchvision.models.get_model(name, **options), (1, 3, 112, 112)
 
 
 def export(name: str, folder: Path, dynamo: bool) -> Path:
@@ -71,67 +101,112 @@ def export(name: str, folder: Path, dynamo: bool) -> Path:
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):
         model, shape = network(name)
+        with torch.no_grad():  # else an untrained network's output hardly depends on its input
+            for _ in range(20):
+                model(torch.randn(2, *shape[1:]))
         torch.onnx.export(model.eval(), (torch.rand(shape),), path, dynamo=dynamo, verbose=False)
     return path
 
 
-def output_shapes(model: ModelProto) -> list[tuple[int, ...]] | None:
+def _run(path: Path, feeds: dict[str, np.ndarray]) -> list[Any] | None:
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        session = ort.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
-        feeds = {value.name: np.zeros(value.shape, np.float32) for value in session.get_inputs()}
-        return [output.shape for output in session.run(None, feeds)]
+        outputs = ort.InferenceSession(path, options, enable_fallback=False).run(None, feeds)
     except Exception:
+        return None
+    return [output for output in outputs if isinstance(output, np.ndarray)]
+
+
+def outputs_of(path: Path, feeds: dict[str, np.ndarray]) -> list[Any] | None:
+    """None if ONNX Runtime refuses. It runs in a process of its own, since a fault may crash it."""
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            return pool.submit(_run, path, feeds).result()
+    except BrokenProcessPool:
         return None
 
 
-def trials(path: Path, faults: int, seed: int) -> Iterator[tuple[str, bool, str, str | None]]:
-    """For each fault: its kind, whether shapes were stored, its node, and the node blamed."""
-    model = onnx.load(path)
-    stored = list(onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info)
-    model.graph.ClearField("value_info")
-    healthy = output_shapes(model)
-    for fault in shuffled_faults(model, random.Random(seed)):
-        if not faults:
-            break
-        broken = fault.planted_in(model)
-        if output_shapes(broken) == healthy:
-            continue
-        faults -= 1
-        for shapes in ([], stored):
-            broken.graph.value_info.extend(shapes)
-            with tempfile.TemporaryDirectory() as folder:
-                onnx.save(broken, Path(folder, "broken.onnx"))
-                errors = kit.check(Path(folder, "broken.onnx")).errors
-            blamed = errors[0].cause if errors else None
-            yield fault.kind, bool(shapes), model.graph.node[fault.position].name, blamed
+def same(got: list[Any] | None, wanted: list[Any]) -> bool:
+    return got is not None and all(
+        a.shape == b.shape and np.allclose(a, b, 1e-3, 1e-4 * np.abs(b).max(initial=0))
+        for a, b in zip(got, wanted, strict=True)
+    )
+
+
+def stated_sizes(file: OnnxFile, outputs: list[Any]) -> list[Any]:
+    """Each output's rank, and its sizes where the file states a number."""
+    return [
+        (
+            array.ndim,
+            [n for n, dim in zip(array.shape, port.shape, strict=False) if type(dim) is int],
+        )
+        for port, array in zip(file.outputs, outputs, strict=False)
+        if port.shape is not None
+    ]
+
+
+def faults_in(
+    path: Path, faults: int, seed: int, broken: Path
+) -> Iterator[tuple[Planted, Any, Any]]:
+    """Those that count, each saved as `broken`, with the inputs and the healthy outputs."""
+    file, model = OnnxFile.open(path), onnx.load(path)
+    feeds = {tensor.name: tensor.example for tensor in signature_of(file)}
+    healthy = outputs_of(path, feeds)
+    if not healthy or not same(outputs_of(path, feeds), healthy):
+        print(f"{path.stem} is left out: on made-up inputs it fails, or gives random numbers")
+        return
+    name_nodes(model)
+    drawn = planted_faults(model, random.Random(f"{seed} {path.stem}"))
+    for fault in islice(drawn, faults * TRIES_PER_FAULT):
+        onnx.save(fault.model, broken)
+        outputs = outputs_of(broken, feeds)
+        if outputs is None or stated_sizes(file, outputs) != stated_sizes(file, healthy):
+            yield fault, feeds, healthy
+            if not (faults := faults - 1):
+                return
+
+
+def score(broken: Path, node: str, feeds: Any, healthy: Any) -> tuple[list[bool], str]:
+    """One answer for each of COLUMNS, and what the kit said."""
+    try:
+        result = kit.fix(broken)
+    except kit.KitError as error:
+        errors = kit.check(broken).errors
+        return [bool(errors), bool(errors) and errors[0].cause == node, *[False] * 3], str(error)
+    cause = next((error.cause for error in result.before.errors), None)
+    right = result.status != "failed" and same(outputs_of(result.path, feeds), healthy)
+    picked = (kit.fix(broken, pick=candidate.pick) for candidate in result.candidates[1:])
+    reachable = right or any(same(outputs_of(other.path, feeds), healthy) for other in picked)
+    answers = [cause is not None, cause == node, result.ok and right, reachable]
+    return [*answers, result.ok and not right], f"{cause=}, {result.status}, {result.changes[:2]}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path)
-    parser.add_argument("--faults", type=int, default=40, help="for each model")
+    parser.add_argument("--faults", type=int, default=5, help="for each file")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--hub", action="store_true", help="also the large published files")
     parser.add_argument("--verbose", action="store_true", help="list the misses")
     options = parser.parse_args()
-    tried: Counter[tuple[str, bool]] = Counter()
-    right: Counter[tuple[str, bool]] = Counter()
+    rows: dict[str, Counter[str]] = defaultdict(Counter)
     with tempfile.TemporaryDirectory() as folder:
         exports = (export(n, Path(folder), dynamo=i % 2 == 1) for i, n in enumerate(NETWORKS))
-        for path in options.models or exports:
-            for kind, stored, cause, blamed in trials(path, options.faults, options.seed):
-                for row in (kind, "~all"):
-                    tried[row, stored] += 1
-                    right[row, stored] += blamed == cause
-                if options.verbose and blamed != cause:
-                    print(f"{path.stem}: {kind} in {cause}, {stored=}: {blamed=}", flush=True)
-    print(f"{'cause ranked first':<20}{'no stored shapes':>20}{'stored shapes':>20}")
-    for row in sorted({row for row, _ in tried}):
-        scores = ((right[row, stored], tried[row, stored]) for stored in (False, True))
-        cells = (f"{hits}/{total} {hits / total:4.0%}" for hits, total in scores)
-        print(f"{row.strip('~'):<20}" + "".join(f"{cell:>20}" for cell in cells))
+        broken, theirs = Path(folder, "broken.onnx"), (path for _, path in published(options.hub))
+        for path in options.models or chain(exports, theirs):
+            for fault, *run in faults_in(path, options.faults, options.seed, broken):
+                answers, said = score(broken, fault.node, *run)
+                for row in (fault.kind, "~all"):
+                    rows[row].update(dict(zip(COLUMNS, map(int, answers), strict=True)), faults=1)
+                if options.verbose and not all(answers[:3]):
+                    marks = "".join(str(int(answer)) for answer in answers)
+                    print(f"{marks} {path.stem}: {fault.node}, {fault.change}: {said}", flush=True)
+    print(f"{'changed':<12}{'faults':>8}" + "".join(f"{column:>15}" for column in COLUMNS))
+    for row, found in sorted(rows.items()):
+        cells = (f"{found[column]} {found[column] / found['faults']:4.0%}" for column in COLUMNS)
+        print(f"{row.strip('~'):<12}{found['faults']:>8}" + "".join(f"{c:>15}" for c in cells))
 
 
 if __name__ == "__main__":

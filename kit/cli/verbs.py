@@ -94,6 +94,7 @@ VERBS = (
         ),
         INPUTS,
         option("--reference", help="a model or file that the result must equal"),
+        option("--pick", nargs="+", type=int, metavar="N", help="a candidate that fix has listed"),
         *LOADING,
         OPSET,
         switch("--simplify"),

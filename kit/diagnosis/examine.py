@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kit.core.findings import Finding
+from kit.diagnosis.causes.equivalents import add_equivalent
 from kit.diagnosis.report import NodeShapes, NotChecked, Report
 from kit.diagnosis.rules import structure
 from kit.diagnosis.rules.constants import constant_findings, training_findings
@@ -55,6 +56,8 @@ def examine(file: OnnxFile, inputs: Any = None, *, scan_weights: bool = False) -
 
     findings.sort(key=lambda f: (_SEVERITIES.index(f.severity), order.get(f.node, -1)))
     for finding in findings:
+        if finding.severity == "error" and not finding.repairs:
+            add_equivalent(shapes.mended, finding)
         if finding.repairs and not finding.suggestion:
             finding.suggestion = offer(file, finding.repairs[0])
     unchecked, checked = _coverage(shapes.mended)

@@ -1,6 +1,5 @@
 """All the changes of one fix, made in order on a copy of the file."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +7,15 @@ from kit.batching.moves import BatchPlan
 from kit.batching.plan import declared_batch, layouts
 from kit.batching.rebatch import Batch, parse_batch, rebatch_with_plan
 from kit.core import progress
-from kit.core.findings import Finding, Repair
+from kit.core.findings import Finding
+from kit.diagnosis.examine import examine
 from kit.diagnosis.report import Report
 from kit.diagnosis.rules import batch as batch_rule
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.stored_shapes import store_shapes, without_shape
 from kit.render.blocks import count, listed
 from kit.repairs import libraries, pinning
-from kit.repairs.mending import BOOKKEEPING, Mender, kinds_of
+from kit.repairs.mending import BOOKKEEPING, Mender, Picks, in_words, kinds_of
 
 _KEEPS_NUMBERS = BOOKKEEPING | {"store_missing_shapes", "remove_nodes", "declare"}
 _OBSTACLES = {
@@ -39,9 +39,12 @@ class Wishes:
 
 
 class Draft:
-    """`picks` says which repair to make for each finding in turn, if not the best."""
+    """`before` is the original's report. `at_once` makes its repairs with no check in between."""
 
-    def __init__(self, original: OnnxFile, wishes: Wishes, picks: Sequence[int] = ()) -> None:
+    def __init__(
+        self, original: OnnxFile, before: Report, wishes: Wishes, picks: Picks, at_once: bool
+    ) -> None:
+        self.at_once = at_once
         self.file = original.copy()
         self.mender = Mender(self.file, picks)
         self.plan: BatchPlan | None = None  # set if the original can't stand for the new batch
@@ -50,18 +53,19 @@ class Draft:
         self.resized = {port.name for port in self.file.inputs if port not in original.inputs}
         if self.resized:
             store_shapes(self.file, refresh=True)
-        holds_batch = self._repair()
-        self.repaired = self.file.copy()
+        holds_batch = self._repair(examine(self.file) if self.resized else before)
+        self.repaired, repairs = self.file.copy(), len(self.changes)
         self.changes += pinning.pin(self.file, wishes.shapes)
         self._rebatch(wishes.batch, holds_batch)
-        if holds_batch:
-            self._repair()
+        if holds_batch and not at_once:
+            self._repair(examine(self.file))
         if wishes.opset:
             progress.step(f"Converting to opset {wishes.opset}")
             self.changes += libraries.change_opset(self.file, wishes.opset)
         if wishes.simplify:
             progress.step("Simplifying")
             self.changes += libraries.simplify(self.file)
+        self.only_repaired = len(self.changes) == repairs
         progress.step("Storing shapes")
         bare = store_shapes(self.file, refresh=bool(self.changes))
         if (added := len(without_shape(original.model)) - len(bare)) > 0:
@@ -75,13 +79,20 @@ class Draft:
     @property
     def alternatives(self) -> list[str]:
         made = self.mender.made
-        return [_in_words(f, other) for f, repair in made for other in f.repairs if other != repair]
+        return [in_words(f, other) for f, repair in made for other in f.repairs if other != repair]
 
-    def _repair(self) -> bool:
+    def leaves_work(self, after: Report) -> bool:
+        """Whether checking after each repair may get further than this draft did."""
+        return bool(self.mender.due(after, self._is_due) or (self.mender.made and after.errors))
+
+    def _repair(self, report: Report) -> bool:
         """Make the repairs that a check proposes. Returns whether the batch is fixed inside."""
         earlier = len(self.mender.made)
-        report = self.mender.mend(self._is_due)
-        self.changes += [_in_words(*made) for made in self.mender.made[earlier:]]
+        if self.at_once:
+            self.mender.mend_at_once(self._is_due, report)
+        else:
+            report = self.mender.mend(self._is_due, report)
+        self.changes += [in_words(*made) for made in self.mender.made[earlier:]]
         return _holds_batch(report)
 
     def _is_due(self, finding: Finding, report: Report) -> bool:
@@ -108,21 +119,6 @@ class Draft:
             if self.plan and (names := self.plan.places_of(kind)):
                 return words.format(listed([f'"{name}"' for name in names[:3]]))
         return ""
-
-
-def drafts(original: OnnxFile, wishes: Wishes) -> Iterator[Draft]:
-    """The best repairs first, then the runners-up, those that differ least before the others."""
-    queue: list[tuple[int, ...]] = [()]
-    for picks in queue:
-        yield (draft := Draft(original, wishes, picks))
-        made = [finding.repairs.index(repair) for finding, repair in draft.mender.made]
-        for turn, (finding, _) in list(enumerate(draft.mender.made))[len(picks) :]:
-            queue += [(*made[:turn], pick) for pick in range(1, len(finding.repairs))]
-
-
-def _in_words(finding: Finding, repair: Repair) -> str:
-    named = not finding.cause or finding.cause in repair.description
-    return repair.description if named else f'"{finding.cause}": {repair.description}'
 
 
 def _holds_batch(report: Report) -> bool:

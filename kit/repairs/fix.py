@@ -1,31 +1,25 @@
-"""`fix`: repair a file, check the result, and prove as much of it as can be proved."""
+"""`fix`: repair a file, check the result, and verify as much of it as can be verified."""
 
 import os
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from kit.core import progress
 from kit.core.files import PathLike, as_path, failed_path, staging
 from kit.core.process import interrupts
-from kit.core.specs import InputSpec
-from kit.diagnosis.examine import examine
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import check_model_destination, publish_model
 from kit.parity.sides import is_onnx_file
 from kit.parity.trials.file_inputs import signature_of, specs_for
 from kit.parity.trials.samples import Preprocess
 from kit.precision.lowering import Lowering, adopt
-from kit.render.blocks import count
 from kit.render.calls import recorded
-from kit.repairs.draft import Wishes, drafts
-from kit.repairs.proof import Verification, Verifier
+from kit.repairs.draft import Wishes
+from kit.repairs.mending import parse_picks
 from kit.repairs.result import Fix
+from kit.repairs.search import Search
 from kit.runtimes.opening import open_to_run
-
-_MAX_ATTEMPTS = 32
-_STAGED = "fixed.onnx"
 
 
 @recorded
@@ -36,6 +30,7 @@ def fix(
     batch: int | str | None = None,
     inputs: Any = None,
     reference: Any = None,
+    pick: int | Sequence[int] | None = None,
     opset: int | None = None,
     simplify: bool = False,
     precision: str | None = None,
@@ -46,22 +41,23 @@ def fix(
     """Write a repaired copy of `file`, with every shape stored, to `path` or NAME.fixed.onnx.
 
     `batch` is a number or "dynamic". `inputs` pins dynamic axes. `reference`, a model or a file
-    that is right, settles which of several repairs is the true one. A result that fails its proof
+    that is right, settles which of several repairs is the true one. Without it, such a result is
+    inconclusive and lists `.candidates`, and `pick` takes the number of one. A result that fails
     is written as NAME.failed.onnx. `precision` and the options after it are as for `export`.
     """
     lowering = Lowering.of(precision, calibration, preprocess, keep_fp32)
     original = open_to_run(file)
     good, bad = _destinations(original, path, reference)
     specs = specs_for(original, inputs)
-    wishes = Wishes.of(original, specs, batch, opset, simplify)
+    wishes, picks = Wishes.of(original, specs, batch, opset, simplify), parse_picks(pick)
     with progress.shown(), staging(good) as scratch:
         if isinstance(reference, str | Path) and not is_onnx_file(reference):
             from kit.models.loading.load import load_model  # files alone need no torch
 
             reference = load_model(reference)
         with interrupts.never_lost():
-            result, staged = _best(original, wishes, specs, reference, scratch), scratch / _STAGED
-            lowered = None
+            result = Search(original, wishes, specs, reference, scratch).best(picks)
+            staged, lowered = result.path, None
             if lowering and result.status != "failed":
                 lowered = lowering.apply(staged, signature_of(OnnxFile.open(staged)))
         result.path = result.after.path = bad if (lowered or result).status == "failed" else good
@@ -69,43 +65,6 @@ def fix(
     if lowered:
         adopt(result, lowered)
     return result
-
-
-def _best(
-    original: OnnxFile, wishes: Wishes, specs: dict[str, InputSpec], reference: Any, scratch: Path
-) -> Fix:
-    """The first attempt that doesn't fail, else the first. Its file is the one left staged."""
-    progress.step(f"Checking {original.path.name}")
-    before, staged, first = examine(original), scratch / _STAGED, None
-    for draft in islice(drafts(original, wishes), 1 if reference is None else _MAX_ATTEMPTS):
-        draft.file.save(staged)
-        progress.step("Checking the result")
-        after = examine(fixed := OnnxFile.open(staged))
-        if after.errors:
-            message = f"Not repaired: the result has {count(len(after.errors), 'error')}."
-            found = Verification("failed", "none", message)
-        else:
-            found = Verifier(original, draft, fixed, scratch).verify(specs, reference)
-        result = Fix(
-            found.status,
-            found.message,
-            staged,
-            original.path,
-            draft.changes,
-            found.proof,
-            draft.alternatives,
-            before,
-            after,
-            found.comparison,
-        )
-        if result.status != "failed":
-            return result
-        result.message = f"{draft.obstacles()} {result.message}".strip()
-        first = first or (draft, result)
-    assert first
-    if first[0] is not draft:
-        first[0].file.save(staged)
-    return first[1]
 
 
 def _destinations(original: OnnxFile, path: PathLike | None, reference: Any) -> tuple[Path, Path]:

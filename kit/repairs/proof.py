@@ -83,7 +83,9 @@ class Verifier:
             why = "The original doesn't run"
         # What was done after the repairs can still be held against the repaired graph.
         try:
-            repaired = self._runner_of(draft.repaired, "the repaired graph")
+            repaired: Runner = runner
+            if draft.plan or not draft.only_repaired:
+                repaired = self._runner_of(draft.repaired, "the repaired graph")
             comparison = _compared(repaired, runner, signature)
         except RunError as error:
             return Verification("failed", "none", f"The file still doesn't run: {error}")
@@ -92,7 +94,7 @@ class Verifier:
         if any(output.nan_counts[1] == output.candidate.size > 0 for output in comparison.outputs):
             return Verification("inconclusive", "none", "The file runs, and an output is all NaN.")
         message = (
-            f"The shapes now fit and the file runs, and that is all that is proved. {why}, "
+            f"The shapes now fit and the file runs, and that is all that is verified. {why}, "
             "so there is nothing to compare the numbers with."
         )
         return Verification("passed", "shapes fit", message, comparison if draft.plan else None)
@@ -134,6 +136,16 @@ class Verifier:
         if batch is None or batch == declared_batch(self.fixed, plan.axes):
             return None
         return StackedRunner(OrtRunner(file, label=file.name), batch, plan, runner.input_names)
+
+
+def same_numbers(one: Path, other: Path, specs: Mapping[str, InputSpec]) -> bool:
+    """Whether two files that both run are shown to give the same."""
+    first, second = OnnxFile.open(one), OnnxFile.open(other)
+    if first.inputs != second.inputs:
+        return False
+    return _compared(
+        OrtRunner(first), OrtRunner(second), signature_of(first, _samples(first, specs))
+    ).ok
 
 
 def _compared(reference: Runner, candidate: Runner, signature: Signature) -> Comparison:

@@ -1,6 +1,6 @@
 """The result of `fix`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -15,10 +15,19 @@ PROOFS: dict[Proof, str] = {
     "reference": "equal to the reference",
     "original": "equal to the original",
     "stacked": "equal to stacked runs of the original",
-    "shapes fit": "only that the shapes fit and the file runs. Its numbers are not proved right",
+    "shapes fit": "only that the shapes fit and the file runs. Its numbers are not verified",
     "none": "nothing",
 }
 _MAX_SHOWN = 12
+
+
+@dataclass
+class FixCandidate:
+    description: str
+    pick: list[int]  # to pass to `fix`: one number for each choice, up to this one
+
+    def __str__(self) -> str:
+        return f"pick={self.pick if self.pick[1:] else self.pick[0]}  {self.description}"
 
 
 @dataclass(repr=False, eq=False)
@@ -33,19 +42,25 @@ class Fix(Result):
     after: Report
     comparison: Comparison | None
     precision: Precision | None = None  # with precision=; the other fields are then about fp32
+    candidates: list[FixCandidate] = field(default_factory=list)  # where nothing settles a choice
 
     def summary(self) -> list[Block]:
         """The verdict, the changes and the proof, with any errors that are left."""
-        alternatives = self.alternatives if self.proof != "reference" else []
+        alternatives = (
+            self.alternatives if self.proof != "reference" and not self.candidates else []
+        )
         settle = "pass reference= (the model, or a file that is right) to settle it"
+        if self.candidates:
+            settle += ", or pick= (on the command line: --pick)"
         pairs = [
             ("file", self.path),
             ("inputs", "\n".join(map(str, self.after.inputs))),
             ("outputs", "\n".join(map(str, self.after.outputs))),
             ("changes", _some(self.changes, "changes") or "none were needed"),
-            ("proved", PROOFS[self.proof]),
+            ("verified", PROOFS[self.proof]),
+            ("candidates", "\n".join(map(str, self.candidates))),
             ("also fit", _some(alternatives, "alternatives")),
-            ("next", settle if self.proof == "shapes fit" else ""),
+            ("next", settle if self.proof == "shapes fit" or self.candidates else ""),
         ]
         left = [Code(str(finding)) for finding in self.after.errors[:_MAX_SHOWN]]
         return [Verdict(self.status, self.message), Fields(pairs), *left]

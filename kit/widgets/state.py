@@ -26,6 +26,7 @@ class Press:
     result: Export | Report | Fix
     typed_reference: Callable[[], str | None]  # read when a step runs
     keep_in_fp32: Callable[[list[str]], None]  # presses again, with these layers in fp32
+    pick: Callable[[list[int]], None]  # presses Fix again, with one of its candidates
 
     @property
     def verb(self) -> str:

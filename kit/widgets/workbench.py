@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from html import escape, unescape
+from typing import Any
 
 from torch import nn
 
@@ -84,7 +85,9 @@ class Workbench(Still, Column):
         if not (last := self._last):
             return False
         try:
-            return (last.choice, last.call) != (self.picker.choice, self._call(last.verb))
+            settings = {key: value for key, value in last.call.options.items() if key != "pick"}
+            shown = last.choice, replace(last.call, options=settings)
+            return shown != (self.picker.choice, self._call(last.verb))
         except KitError:
             return True
 
@@ -153,9 +156,10 @@ class Workbench(Still, Column):
         if self._file:
             self._press("Check")
 
-    def _press(self, verb: str) -> None:
+    def _press(self, verb: str, **options: Any) -> None:
         with self._working(f"{verb}ing"), self._scratch.attempt() as folder:
             call = self._call(verb)
+            call = replace(call, options={**call.options, **options})
             try:
                 result = call.run(folder)
             except ExportError as error:
@@ -165,12 +169,18 @@ class Workbench(Still, Column):
                 return
             progress.step("Drawing the result")
             reference = self.file_form.typed_reference
-            press = Press(self.picker.choice, call, result, reference, self._keep_in_fp32)
+            press = Press(self.picker.choice, call, result, reference, self._keep_in_fp32, self._pick)
             with interrupts.deferred():
                 self.panel.show(press)
                 self._last = press
                 if press.temporary:
                     self._scratch.keep()
+
+    def _pick(self, numbers: list[int]) -> None:
+        if self.stale:  # the numbers may mean other repairs
+            self.problem.show(Note("Those candidates were found with earlier settings."))
+        else:
+            self._press("Fix", pick=numbers)
 
     def _keep_in_fp32(self, layers: list[str]) -> None:
         if self.stale:  # the names may be another model's

@@ -104,7 +104,7 @@ def test_a_fixed_size_can_be_restated_and_is_not_taken_back(tmp_path):
 def test_shapes_that_fit_are_called_no_more_than_that(tmp_path):
     result = fix(neck(tmp_path, [0, 0, 0, 0]), batch="dynamic")
     assert result.ok and result.proof == "shapes fit", result
-    assert "that is all that is proved" in result.message
+    assert "that is all that is verified" in result.message
     assert any("[1, 1, 0, 0]" in other for other in result.alternatives)
 
 

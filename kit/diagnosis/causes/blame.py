@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnx import TensorProto
@@ -20,6 +20,7 @@ from kit.graph.shapes.propagation import Change, Fault, Run
 from kit.graph.walk import dtype_name
 
 Facts = dict[str, Fact]
+CLOSE = 1.5  # in cost, for a runner-up
 _MAX_SUSPECTS = 300
 _FAULT_PENALTY = 4.0
 _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Where", "Max", "Min", "Sum", "Mean", "Expand")
@@ -33,7 +34,6 @@ class Explanation:
     effort: float
     cost: float
     run: Run
-    alike: list[Candidate] = field(default_factory=list)  # same node and shapes, other numbers
 
     @property
     def cause(self) -> Step | str:
@@ -78,13 +78,17 @@ class Inquiry:
             if (suspects := suspects + bool(groups)) >= _MAX_SUSPECTS:
                 break
         for effort, group in sorted(trials, key=lambda trial: trial[0]):
-            if effort > self._best + 1.5:  # too unlikely even for a runner-up
+            if effort > self._best + CLOSE:  # too unlikely even for a runner-up
                 break
             best = group[0][1]
             calls = self.flow.namesakes[best.change.step.name]
             if run := self._try([replace(best.change, step=step) for step in calls], {}):
-                alike = [other for cost, other in group[1:] if cost < effort + 1.2]
-                yield self._explanation(best, effort, run, alike)
+                found = self._explanation(best, effort, run)
+                yield found
+                # These give the same shapes, so the run stands for them too.
+                for more, other in ((cost - group[0][0], other) for cost, other in group[1:]):
+                    if more < CLOSE:
+                        yield Explanation(other, effort + more, found.cost + more, run)
 
     def _by_outcome(self, step: Step) -> list[list[tuple[float, Candidate]]]:
         """A step's candidates with their efforts, grouped by what the step then gives."""
@@ -137,7 +141,7 @@ class Inquiry:
                 continue
             for change in changes:
                 if run := self._try([], change.facts):
-                    yield self._explanation(change, change.effort, run, [])
+                    yield self._explanation(change, change.effort, run)
 
     def _passes(self, inputs: Facts) -> bool:
         """With sizes, a fault that moves further down is the same fault."""
@@ -158,7 +162,7 @@ class Inquiry:
         return None if any(map(is_fatal, run.faults)) else run
 
     def _explanation(
-        self, what_if: Candidate | InputChange, effort: float, run: Run, alike: list[Candidate]
+        self, what_if: Candidate | InputChange, effort: float, run: Run
     ) -> Explanation:
         cost = effort + 2.5 * self._only_by_broadcast(run)
         penalty = self.evidence.penalty(run)
@@ -169,7 +173,7 @@ class Inquiry:
             first = self.flow.order.get(run.faults[0].step, 0) / len(self.flow.order)
             penalty += _FAULT_PENALTY + 2 * (1 - 1 / len(run.faults)) + 2 * (1 - first)
         self._best = min(self._best, cost + penalty)
-        return Explanation(what_if, effort, cost + penalty, run, alike)
+        return Explanation(what_if, effort, cost + penalty, run)
 
     def _outputs_follow(self, change: InputChange, run: Run) -> bool:
         """Whether the outputs state the input's own size, so that they were edited with it."""

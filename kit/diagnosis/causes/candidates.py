@@ -11,6 +11,7 @@ from onnx.defs import get_schema
 
 from kit.core.findings import Edit, Repair
 from kit.core.specs import shape_text
+from kit.diagnosis.causes.attributes import other_values
 from kit.diagnosis.causes.number_lists import LAYOUTS, Pairs, swapped_at, variants
 from kit.diagnosis.causes.usual import CONVS, POOLS, SIZING_INPUTS, Habits, Window
 from kit.graph.editing import edits
@@ -20,8 +21,6 @@ from kit.graph.shapes.program import Step
 from kit.graph.shapes.propagation import Change, Fault
 from kit.graph.walk import dtype_name
 
-_HAVE_AN_AXIS = {"Concat", "Split", "Flatten", "Gather", "ArgMax", "ArgMin", "Softmax"}
-_HAVE_AN_AXIS |= {"LogSoftmax", "TopK", "LayerNormalization"}
 _WEIGHT_LAYOUTS: dict[int, Any] = {2: [(1, 0)], 3: [(2, 0, 1)], 4: [(3, 2, 0, 1)]}
 
 
@@ -41,10 +40,12 @@ class Candidate:
 
 def with_attributes(step: Step, effort: float, **values: Any) -> Candidate:
     values = {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
-    values = {name: v for name, v in values.items() if v is not None or name in step.attributes}
+    stated = {attribute.name for attribute in step.node.attribute}
+    values = {name: v for name, v in values.items() if v is not None or name in stated}
     words = " and ".join(f"{name}={value}" for name, value in values.items() if value is not None)
+    words = f"set {words}" if words else f"remove {' and '.join(values)}"
     changes = [edits.set_attribute(step.name, name, value) for name, value in values.items()]
-    return Candidate(Change(step, values), effort, f"set {words}", changes)
+    return Candidate(Change(step, values), effort, words, changes)
 
 
 def with_constant(step: Step, effort: float, index: int, like: Fact, numbers: Any) -> Candidate:
@@ -96,7 +97,7 @@ def clashing_sizes(fault: Fault) -> list[tuple[int, int]]:
 
 
 def shape_candidates(step: Step, flow: Flow, habits: Habits, pairs: Pairs) -> Iterator[Candidate]:
-    facts, attributes = flow.inputs(step), step.attributes
+    facts = flow.inputs(step)
     if not facts or facts[0].shape is None:
         return
     rank = len(facts[0].shape)
@@ -104,23 +105,11 @@ def shape_candidates(step: Step, flow: Flow, habits: Habits, pairs: Pairs) -> It
         yield from _window(step, facts, habits)
     else:
         yield from _like_siblings(step, flow, habits)
-    if step.op in _HAVE_AN_AXIS:
-        yield from (
-            with_attributes(step, 1.2, axis=axis) for axis in range(rank + (step.op == "Flatten"))
-        )
-    if step.op.startswith(("Reduce", "Arg")):
-        yield with_attributes(step, 0.8, keepdims=1 - attributes.get("keepdims", 1))
     if step.op == "Transpose":
         yield from _perms(step, rank)
-    if step.op == "Gemm":
-        for name in ("transA", "transB"):
-            yield with_attributes(step, 0.8, **{name: int(not attributes.get(name))})
-    if "blocksize" in attributes:
-        yield from (with_attributes(step, 1.2, blocksize=size) for size in (2, 3, 4, 8))
-    for name in ("axes", "scales", "split", "pads", "starts", "ends", "shape"):
-        if isinstance(attributes.get(name), list) and step.op not in (*POOLS, *CONVS):
-            for effort, numbers in variants(step.op, name, attributes[name], facts[0], pairs):
-                yield with_attributes(step, effort, **{name: numbers})
+    elif step.op not in (*POOLS, *CONVS):
+        for effort, name, value in other_values(step, facts, pairs):
+            yield with_attributes(step, effort, **{name: value})
     for index, fact in enumerate(facts):
         # A shape that is computed, as in Concat(Shape(x)[0], [3, 7]), has its constants too.
         computed = step.op in ("Concat", "Mul", "Div", "Add", "Sub", "Gather") and all(

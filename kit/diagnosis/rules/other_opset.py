@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper
 
-from kit.core.findings import Edit, Finding, Repair
+from kit.core.findings import Finding, Repair
+from kit.diagnosis.causes.equivalents import Form, as_one_repair
 from kit.diagnosis.subject import finding_at, offer
 from kit.graph.editing import edits
 from kit.graph.editing.editor import Editor
@@ -16,7 +17,6 @@ from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import all_nodes, attributes_of, opsets_of
 from kit.render.blocks import count
 
-Form = tuple[str, list[Edit]]  # what to change, in words and as edits
 _OPSETS = range(1, onnx.defs.onnx_opset_version() + 1)
 _INPUT_NAMES = {"k": "K", "value": "constant_value", "paddings": "pads"}  # where they differ
 _SCALARS = ("min", "max", "ratio", "constant_value", "axis")
@@ -40,13 +40,15 @@ def other_opset_findings(file: OnnxFile) -> list[Finding]:
     nodes = [node for node in all_nodes(file.model) if node.domain in ("", "ai.onnx")]
     nodes = [node for node in nodes if _schema(node.op_type, opset)]
     findings, editor = [], Editor(file)
-    if misnamed := [(node, form) for node in nodes for form in _renamed(node, opset)]:
+    if misnamed := [(node.name, form) for node in nodes for form in _renamed(node, opset)]:
         message = f"opset {opset} knows its mode by another name"
-        findings.append(_finding(file, misnamed[0][0], message, [_repair(misnamed)]))
+        findings.append(
+            _finding(file, editor.node(misnamed[0][0]), message, [as_one_repair(misnamed)])
+        )
     misfits = [node for node in nodes if not _fits(node, opset)]
     if strays := [node for node in misfits if _nearest_opset([node], opset)]:
-        forms = [(node, form) for node in strays if (form := _rewritten(editor, node, opset))]
-        repairs = [_repair(forms)] if len(forms) == len(strays) else []
+        forms = [(node.name, form) for node in strays if (form := _rewritten(editor, node, opset))]
+        repairs = [as_one_repair(forms)] if len(forms) == len(strays) else []
         if other := _nearest_opset(nodes, opset):
             # Some operators, such as Softmax, keep their form and change their meaning.
             words = f"state opset {other}, which every node fits"
@@ -62,13 +64,6 @@ def other_opset_findings(file: OnnxFile) -> list[Finding]:
 def _finding(file: OnnxFile, node: NodeProto, message: str, repairs: list[Repair]) -> Finding:
     lines = [offer(file, repairs[0]), *(f"or {repair.description}" for repair in repairs[1:])]
     return finding_at(node, "outdated-form", message, suggestion="\n".join(lines), repairs=repairs)
-
-
-def _repair(forms: list[tuple[NodeProto, Form]]) -> Repair:
-    node, (words, _) = forms[0]
-    more = f", and likewise on {count(len(forms) - 1, 'later node')}" if forms[1:] else ""
-    changes = [edit for _, (_, changes) in forms for edit in changes]
-    return Repair(f'{words} on "{node.name}"{more}', changes)
 
 
 @cache

@@ -3,12 +3,13 @@
 from onnx import TensorProto
 
 from kit.core import foreign_text
-from kit.core.findings import Finding, Repair
+from kit.core.findings import Finding
 from kit.core.specs import shape_text
 from kit.diagnosis.causes.blame import Explanation, Inquiry
 from kit.diagnosis.causes.candidates import Candidate, input_role
 from kit.diagnosis.causes.evidence import stale_values
 from kit.diagnosis.causes.input_changes import InputChange
+from kit.diagnosis.causes.rivals import doubt_about, runners_up
 from kit.diagnosis.causes.usual import CONVS, POOLS, Window, settings_of
 from kit.diagnosis.subject import Subject, finding_at, label, offer
 from kit.graph.editing.edits import refresh_shapes
@@ -20,7 +21,6 @@ from kit.render.blocks import count
 
 _MAX_TRACED = 25
 _MAX_RUNNERS_UP = 4
-_CLOSE = 1.5  # in cost
 _JOINS = ("Concat", "Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min", "Where", "Pow")
 
 
@@ -96,7 +96,9 @@ def explain(subject: Subject, fault: Fault, found: list[Explanation]) -> Finding
     lines += [offer(subject.file, repair) for repair in repairs[:1]]
     lines += [f"or {repair.description}" for repair in repairs[1:]]
     others = runners_up(found)
-    lines += [f"also fits: {repair.description}" for repair in others]
+    lines += [f"also fits: {repair.description}" for repair in others[:_MAX_RUNNERS_UP]]
+    for repair in repairs:
+        repair.doubt = doubt_about(best, others)
     if others and repairs:
         lines.append("these may give other numbers; pass reference= to kit.fix to settle it")
     return finding_at(
@@ -109,23 +111,6 @@ def explain(subject: Subject, fault: Fault, found: list[Explanation]) -> Finding
         path=path,
         repairs=repairs and repairs + [repair for repair in others if repair.edits],
     )
-
-
-def runners_up(found: list[Explanation]) -> list[Repair]:
-    best, *rest = found
-    if isinstance(best.what_if, InputChange) and best.what_if.code != "input-size":
-        return []
-    repairs = [candidate.repair for candidate in best.alike[:2]]
-    for other in rest:
-        what_if = other.what_if
-        if other.cost > best.cost + _CLOSE:
-            break
-        if isinstance(what_if, Candidate):
-            repairs.append(what_if.repair)
-        elif not isinstance(best.what_if, InputChange):
-            shape = shape_text(what_if.facts[what_if.name].shape)
-            repairs += what_if.repairs[:1] or [Repair(f'give "{what_if.name}" the shape {shape}')]
-    return repairs[:_MAX_RUNNERS_UP]
 
 
 def _message(fault: Fault) -> str:

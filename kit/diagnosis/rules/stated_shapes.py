@@ -1,11 +1,13 @@
 """Shapes that a file should store and doesn't, or stores wrongly."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from kit.core.findings import Finding, Repair
 from kit.diagnosis.causes.blame import Inquiry
 from kit.diagnosis.causes.candidates import Candidate
 from kit.diagnosis.causes.evidence import Stale, stale_values
+from kit.diagnosis.causes.rivals import runners_up
 from kit.diagnosis.rules.shape_faults import describe
 from kit.diagnosis.subject import Subject, finding_at, label, offer
 from kit.graph.editing import edits
@@ -40,11 +42,12 @@ def stale_findings(subject: Subject, among: Collection[str], sizes_given: bool) 
         best = verdicts[0] if verdicts else None
         if best and isinstance(best.what_if, Candidate) and best.what_if.edits:
             if best.effort < _UNDOES_A_SLIP:
-                cause, repairs = best.what_if.change.step, [best.what_if.repair, refresh]
+                others = [repair for repair in runners_up(verdicts) if repair.edits]
+                cause, repairs = best.what_if.change.step, [best.what_if.repair, *others, refresh]
                 distance = len(subject.flow.path(cause, step)) - 1
                 reason = describe(subject, best.what_if, "shape", distance)
             else:
-                repairs.append(best.what_if.repair)
+                repairs.append(replace(best.what_if.repair, rival=True))
     # Runtimes only warn about an output's size, and the sizes tried here were nobody's wish.
     harmless = stale == outputs and not retyped and subject.engine.axes and not sizes_given
     lines = [offer(subject.file, repairs[0]), *(f"or {r.description}" for r in repairs[1:])]

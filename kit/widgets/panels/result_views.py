@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,14 @@ def _outcome(result: Export | Report | Fix) -> Any:
     summary = replace(result, path=Path(result.path.name)).summary()
     trials = result.comparison.details() if result.comparison else []
     return styled(Message(*summary, *trials), "kit-outcome")
+
+
+def _candidates(press: Press) -> Any:
+    rows = [
+        parts.row(parts.button("Pick", partial(press.pick, c.pick)), Message(Note(c.description)))
+        for c in getattr(press.result, "candidates", ())
+    ]
+    return Column(rows) if rows else None
 
 
 def _precision(press: Press) -> Any:
@@ -88,6 +97,7 @@ def _before_and_after(press: Press) -> Any:
 
 # Each returns a widget, or None when the result has nothing for it.
 VIEWS: dict[str, Callable[[Press], Any]] = {
+    "Pick a repair": _candidates,
     "Against fp32": _precision,
     "Keep the file": lambda p: SaveBar(p.result.path, p.sources()) if p.temporary else None,
     "Go further": StepRow,
