@@ -132,3 +132,22 @@ def test_trust_is_given_to_one_file():
     loading.trust.value = True
     loading.weights.value = "a.pt"
     assert bench.model is None and not loading.trust.value
+
+
+def test_a_click_picks_one_of_the_repairs_that_fit():
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+    g (float[2,3] x) => (float[2,3] y) { y = Softmax <axis = 4> (x) }"""
+    bench = kit.Workbench(saved(text))
+    bench.fix_button.click()
+    assert bench.result.status == "inconclusive"
+    wanted = bench.result.candidates[-1]
+    buttons = [part for part in every(bench.panel) if getattr(part, "description", "") == "Pick"]
+    buttons[-1].click()
+    assert bench.result.ok and not bench.stale and f"pick={wanted.pick}" in bench.code
+    assert pasted(bench)["result"].changes == bench.result.changes == [wanted.description]
+
+
+def every(widget):
+    yield widget
+    for child in getattr(widget, "children", ()):
+        yield from every(child)

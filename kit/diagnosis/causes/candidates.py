@@ -132,11 +132,17 @@ def _window(step: Step, facts: Sequence[Fact], habits: Habits) -> Iterator[Candi
     pads = [window.same_pads, window.same_pads[rank:] + window.same_pads[:rank]]
     pads += [(a,) * rank + (b,) * rank for a in amounts for b in amounts if abs(a - b) < 2]
     pads += [tuple(dict(settings)["pads"]) for settings in habits.siblings(step)]
+    pads += [(*window.reach, *[0] * rank)] * (rank == 1)  # causal
+    # A file that pads by auto_pad was written that way throughout, and had no list of pads.
+    by_mode = (
+        step.attributes.get("auto_pad", b"NOTSET") != b"NOTSET" and "pads" not in step.attributes
+    )
     for choice in dict.fromkeys(pads):
-        yield with_attributes(step, 1, pads=choice, auto_pad=None)
+        yield with_attributes(step, 1 + by_mode, pads=choice, auto_pad=None)
     # At stride 1, these are the first two choices of pads again.
-    for mode in ("SAME_UPPER", "SAME_LOWER") if max(window.strides) > 1 else ():
-        yield with_attributes(step, 1.2, auto_pad=mode, pads=None)
+    for mode in ("SAME_UPPER", "SAME_LOWER") if by_mode or max(window.strides) > 1 else ():
+        effort = (0.3 + 0.8 * (mode == "SAME_LOWER")) if by_mode else 1.2
+        yield with_attributes(step, effort, auto_pad=mode, pads=None)
     for stride in {1, 2, 3, 4, window.kernel[0], *window.strides}:
         yield with_attributes(step, 1.1, strides=[stride] * rank)
     for dilation in {1, 2, *window.pads} - {0}:

@@ -186,6 +186,8 @@ def _window_oddness(op: str, window: Window) -> float:
         return odd + (1.0 if op in CONVS else 1.5 if stride == 1 else 0.4)
     if window.pads == window.same_pads:
         return odd + (0.8 if window.kernel == window.strides else 0)
+    if window.pads == (*window.reach, 0):  # causal, as over sound
+        return odd + 0.2
     rank = len(window.kernel)
     if len(set(window.pads[:rank])) == len(set(window.pads[rank:])) == 1:
         before, after = window.pads[0], window.pads[-1]
