@@ -169,7 +169,9 @@ class Workbench(Still, Column):
                 return
             progress.step("Drawing the result")
             reference = self.file_form.typed_reference
-            press = Press(self.picker.choice, call, result, reference, self._keep_in_fp32, self._pick)
+            press = Press(
+                self.picker.choice, call, result, reference, self._keep_in_fp32, self._pick
+            )
             with interrupts.deferred():
                 self.panel.show(press)
                 self._last = press

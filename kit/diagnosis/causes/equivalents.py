@@ -1,5 +1,6 @@
 """Other ways to write valid nodes that ONNX Runtime lacks. Each gives the same numbers."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -70,11 +71,13 @@ def _length_first(subject: Subject, step: Step) -> Form | None:
 
 
 def _successor(subject: Subject, step: Step) -> Form | None:
-    """For the two operators that were replaced under another name."""
+    """For operators that were replaced. The first Resize was Upsample under a new name."""
     name, opset = step.name, step.opsets.get("", 0)
     if step.op == "Scatter" and opset >= 11:
         return "use ScatterElements", [edits.set_operator(name, "ScatterElements")]
-    if step.op != "Upsample" or opset < 10 or len(step.inputs) != 2:
+    if opset < {"Upsample": 10, "Resize": 11}.get(step.op, math.inf) or len(step.inputs) != 2:
+        return None
+    if min(subject.flow.inputs(step)[1].numbers or (1,)) < 1:  # shrinking rounded another way
         return None
     changes = [edits.set_operator(name, "Resize")]
     if opset > 10:
