@@ -40,7 +40,8 @@ def free_batch_axes(inputs: list[Port]) -> Axes:
         if named := [item for item in dims if re.fullmatch(pattern, str(item[2]), re.IGNORECASE)]:
             return {name: axis for name, axis, _ in reversed(named)}
     leading = [(name, dim) for name, axis, dim in dims if axis == 0 and not isinstance(dim, int)]
-    return {name: 0 for name, dim in leading if dim in (leading[0][1], None)}
+    later = {name: axis for name, axis, dim in dims if dim and leading and dim == leading[0][1]}
+    return later | {name: 0 for name, dim in leading if dim in (leading[0][1], None)}
 
 
 def layouts(inputs: list[Port], is_recurrent: bool = False) -> Iterator[Axes]:

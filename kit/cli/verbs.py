@@ -82,6 +82,7 @@ VERBS = (
         INPUTS,
         option("--target", help="also ask tensorrt, litert, coreml or openvino"),
         switch("--scan-weights", "look for NaN in large ones too"),
+        option("--no-run", dest="run", action="store_false", help="leave out the one real run"),
     ),
     Verb(
         "fix",

@@ -93,3 +93,21 @@ def where_operator(message: str, op: str) -> list[int | None]:
 def _position(message: str, word: str, before: str = r"(?<![\w/.])") -> int | None:
     found = word and re.search(rf"{before}{re.escape(word)}(?![\w/]|\.\w)", message)
     return found.start() if found else None
+
+
+# ONNX Runtime, when it is asked about a graph
+
+
+def is_out_of_memory(message: str) -> bool:
+    return bool(re.search("bad.alloc|Failed to allocate|Unable to allocate|MemoryError", message))
+
+
+def runtime_says(message: str) -> str:
+    """Without its codes, its places in C++, and the name of the node."""
+    noise = (
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |Exception during initialization: |\[\w+Error\] "
+        r"|Non-zero status code returned while running .*? Status Message: "
+        r"|\S+\.(?:h|cc):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? (?=\S))?"
+        r"|Node \(.*?\) Op \(\w+\) "
+    )
+    return re.sub(noise, "", " ".join(message.split()))[:300]

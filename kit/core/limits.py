@@ -14,3 +14,9 @@ MAX_CFG_NUMBER = 2**16  # a width, a count of filters, a stride
 MAX_DUMMY_ELEMENTS = 2**29  # in an input that is made from a shape: 2 GiB of float32
 MAX_GUESS_ELEMENTS = 2**23  # in an input that probing makes up
 MAX_GUESS_BYTES = 2**28  # of activations, for a guess that is known to fail
+
+# The run that `check` makes in a child process. Past these it says that the graph was not run.
+MAX_PROBE_BYTES = 2**29  # of activations, as the shapes predict them
+MAX_PROBE_ELEMENTS = 2**25  # that go in and out of a node that is run by itself
+MAX_PROBE_MEMORY = 2**31  # that the child may take, and never over half of what is free
+MAX_PROBE_SECONDS = 60  # a last resort, for a graph that hangs

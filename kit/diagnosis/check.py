@@ -11,16 +11,21 @@ from kit.runtimes.opening import NEVER_RUNS
 
 @recorded
 def check(
-    file: Any, *, inputs: Any = None, target: str | None = None, scan_weights: bool = False
+    file: Any,
+    *,
+    inputs: Any = None,
+    target: str | None = None,
+    scan_weights: bool = False,
+    run: bool = True,
 ) -> Report:
     """Find what is wrong with an ONNX file, and name the node or input to change.
 
     `file` is a path, or a result that has one. `inputs` are the shapes that you want to run;
     without them, dynamic axes are tried at several sizes. Constants over 1 MiB are searched for
-    NaN and Inf only with `scan_weights`. The model is not run, unless you name a `target`: then
-    that converter is tried on a copy, and its answer is among the findings.
+    NaN and Inf only with `scan_weights`. ONNX Runtime runs the graph once in another process,
+    unless `run` is false. If you name a `target`, that converter is tried on a copy too.
     """
-    report = examine(OnnxFile.open(file), inputs, scan_weights=scan_weights)
+    report = examine(OnnxFile.open(file), inputs, scan_weights=scan_weights, run=run)
     if target is not None and not any(error.code in NEVER_RUNS for error in report.errors):
         from kit.targets.checks import with_answer  # a plain check needs no runtime
 

@@ -12,14 +12,23 @@ from kit.diagnosis.causes.equivalents import add_equivalent
 from kit.diagnosis.report import NodeShapes, NotChecked, Report
 from kit.diagnosis.rules import structure
 from kit.diagnosis.rules.constants import constant_findings, training_findings
-from kit.diagnosis.rules.given_inputs import read_given
+from kit.diagnosis.rules.given_inputs import Given, read_given
 from kit.diagnosis.rules.other_opset import other_opset_findings
+from kit.diagnosis.rules.running import (
+    RealRun,
+    is_confirmed,
+    misjudged,
+    refusal_finding,
+    try_running,
+)
 from kit.diagnosis.rules.runtime_limits import kernel_findings, version_findings
-from kit.diagnosis.rules.shapes import check_shapes
+from kit.diagnosis.rules.shapes import ShapeCheck, at_best_sizes, check_shapes
 from kit.diagnosis.rules.stated_shapes import missing_findings
 from kit.diagnosis.subject import Subject, offer
 from kit.graph.editing import edits
 from kit.graph.onnx_file import OnnxFile
+from kit.graph.probe import child
+from kit.graph.shapes.equal_axes import name_equal_axes
 from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.walk import all_nodes, name_nodes, opsets_of
 from kit.render.blocks import count
@@ -33,14 +42,15 @@ FILE_RULES: tuple[Callable[[OnnxFile], list[Finding]], ...] = (
     other_opset_findings,
 )
 # These see the graph after its shape faults are repaired.
-NODE_RULES: tuple[Callable[[Subject], list[Finding]], ...] = (
-    kernel_findings,
-    training_findings,
-)
+NODE_RULES: tuple[Callable[[Subject], list[Finding]], ...] = (training_findings,)
+_MAX_DISPUTES = 4
 _SEVERITIES = ("error", "warning", "info")
 
 
-def examine(file: OnnxFile, inputs: Any = None, *, scan_weights: bool = False) -> Report:
+def examine(
+    file: OnnxFile, inputs: Any = None, *, scan_weights: bool = False, run: bool = True
+) -> Report:
+    child.start()
     work = file.copy()
     name_nodes(work.model)
     order = {node.name: index for index, node in enumerate(all_nodes(work.model))}
@@ -48,9 +58,13 @@ def examine(file: OnnxFile, inputs: Any = None, *, scan_weights: bool = False) -
     findings = _check_structure(work, file)
     about_constants, unread = constant_findings(work, scan_weights)
     engine = ShapeEngine(work)
+    if name_equal_axes(work, engine):
+        engine = ShapeEngine(work, engine)
     given = read_given(work, engine, inputs)
-    shapes = check_shapes(work, engine, given)
-    findings += [*about_constants, *given.findings, *shapes.findings]
+    findings += [*about_constants, *given.findings]
+    run = run and not _has_error(findings)
+    shapes, trial = _check_shapes_and_run(work, engine, given, run)
+    findings += shapes.findings + _about_runtime(shapes.mended, trial)
     findings += [finding for rule in NODE_RULES for finding in rule(shapes.mended)]
     findings += missing_findings(shapes.asked)
 
@@ -61,9 +75,10 @@ def examine(file: OnnxFile, inputs: Any = None, *, scan_weights: bool = False) -
         if finding.repairs and not finding.suggestion:
             finding.suggestion = offer(file, finding.repairs[0])
     unchecked, checked = _coverage(shapes.mended)
+    checked = trial.reply.accepted if trial and not trial.reply.stopped else checked
     status: Status = "passed" if checked else "inconclusive"
     return Report(
-        "failed" if any(finding.severity == "error" for finding in findings) else status,
+        "failed" if _has_error(findings) else status,
         file.path,
         findings,
         file.inputs,
@@ -73,7 +88,7 @@ def examine(file: OnnxFile, inputs: Any = None, *, scan_weights: bool = False) -
         shapes.asked.input_shapes,
         shapes.tried,
         _nodes(shapes.asked),
-        unchecked + unread,
+        [*unchecked[:1], *_not_run(trial, findings), *unchecked[1:], *unread],
     )
 
 
@@ -84,6 +99,44 @@ def _check_structure(work: OnnxFile, original: OnnxFile) -> list[Finding]:
     if not any(finding.code == "undefined-value" for finding in findings):
         findings += structure.unused_nodes(work)
     return findings
+
+
+def _check_shapes_and_run(
+    file: OnnxFile, engine: ShapeEngine, given: Given, run: bool
+) -> tuple[ShapeCheck, RealRun | None]:
+    """Where inference and a real run disagree, the run wins, and the shapes are checked again."""
+    subject = at_best_sizes(file, engine, given)
+    for _ in range(_MAX_DISPUTES if run else 0):
+        if not engine.leave_to_runtime(misjudged(subject.at(given.sizes), given.data)):
+            break
+        subject = at_best_sizes(file, engine, given)
+    for turns_left in reversed(range(_MAX_DISPUTES)):
+        shapes = check_shapes(subject, given)
+        if not run or _has_error(shapes.findings):
+            return shapes, None
+        trial = try_running(shapes.mended, given.sizes, given.data)
+        if not (turns_left and is_confirmed(trial) and engine.leave_to_runtime(trial.alike)):
+            break
+        subject = at_best_sizes(file, engine, given)
+    return shapes, trial
+
+
+def _about_runtime(subject: Subject, trial: RealRun | None) -> list[Finding]:
+    if trial and trial.reply.loaded and not trial.reply.refusal:
+        return []
+    lacking = kernel_findings(subject)
+    return lacking or ([refusal_finding(trial)] if trial and trial.reply.refusal else [])
+
+
+def _not_run(trial: RealRun | None, findings: list[Finding]) -> list[NotChecked]:
+    if _has_error(findings) or (trial and trial.reply.accepted):
+        return []
+    why = "run=False" if trial is None else trial.reply.stopped or "see the warning"
+    return [NotChecked("", f"whether it runs in ONNX Runtime: {why}")]
+
+
+def _has_error(findings: list[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
 
 
 def _mending(work: OnnxFile, findings: list[Finding]) -> list[Finding]:

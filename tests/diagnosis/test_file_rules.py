@@ -146,4 +146,4 @@ def test_each_code_has_an_entry_in_the_docs():
     codes = set(re.findall(r'"([a-z]+(?:-[a-z]+)+|cycle)"', source))
     docs = (ROOT / "docs/findings.md").read_text("utf-8")
     assert set(re.findall(r"^### (\S+)$", docs, re.MULTILINE)) == codes
-    assert set(re.findall(r"\]\(#([a-z-]+)\)", docs)) <= codes
+    assert set(re.findall(r"\]\(#([a-z-]+)\)", docs)) <= codes | {"onnx-runtime"}

@@ -17,6 +17,7 @@ from kit.parity.trials.file_inputs import specs_for
 class Given:
     sizes: dict[str, int] = field(default_factory=dict)  # of dynamic axes
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # where the file states none
+    data: dict[str, np.ndarray] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -29,6 +30,8 @@ def read_given(file: OnnxFile, engine: ShapeEngine, inputs: Any) -> Given:
             continue
         if spec.dtype and spec.dtype != port.dtype and port.dtype not in ("?", "string"):
             given.findings.append(_other_type(port, spec.dtype))
+        if spec.data is not None and port.dtype in np.sctypeDict and spec.data.dtype.kind in "biuf":
+            given.data[port.name] = np.array(spec.data, port.dtype, order="C")
         if port.shape is None:
             given.shapes[port.name] = tuple(size or 1 for size in spec.shape)
         elif not _fits(spec.shape, port):

@@ -1,49 +1,38 @@
 """What the installed ONNX Runtime can load. It is asked, since every release differs."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import onnx
-import onnxruntime as ort
 from onnx import NodeProto, TensorProto, helper
 
 from kit.core import foreign_text
-from kit.core.findings import Finding, Repair
+from kit.core.findings import Finding, Repair, Severity
 from kit.diagnosis.subject import Subject, finding_at, finding_on, offer
 from kit.graph.editing import edits
 from kit.graph.onnx_file import OnnxFile
+from kit.graph.probe.asking import ask, runtime_name
+from kit.graph.shapes.alone import ask_alone, graph_of, typed
 from kit.graph.shapes.facts import Fact
-from kit.graph.shapes.operators import graph_of
 from kit.graph.shapes.program import Step
-from kit.graph.walk import all_nodes, dtype_name, opsets_of
+from kit.graph.walk import all_nodes, dtype_name, graphs_in, opsets_of
 from kit.render.blocks import count, listed
 
-RUNTIME = f"ONNX Runtime {ort.__version__}"
 _OLDEST_OPSET = 7
-_CPU = "CPUExecutionProvider"
-_REFUSALS: dict[Any, str] = {}  # by operator, opsets and types
 
 
-def _refusal(node: NodeProto, facts: Sequence[Fact], opsets: Mapping[str, int], ir: int = 8) -> str:
-    """Why a model of this one node doesn't load, or nothing."""
-    imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
-    model = helper.make_model(graph_of(node, facts), opset_imports=imports, ir_version=ir)
-    options = ort.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    try:
-        ort.InferenceSession(model.SerializeToString(), options, [_CPU], enable_fallback=False)
-    except Exception as error:  # its errors share no narrower base
-        return str(error)
-    return ""
+def _refusal(step: Step, facts: Sequence[Fact]) -> str:
+    """Why this node doesn't load with inputs of these types, or nothing."""
+    return ask_alone(step, typed(facts)).refusal
 
 
-@cache
 def _loads(ir: int, domain: str, version: int) -> bool:
-    node = helper.make_node("Identity", ["x"], ["y"])
-    return not _refusal(node, [Fact(TensorProto.FLOAT, (1,))], {"": 13, domain: version}, ir)
+    graph = graph_of(helper.make_node("Identity", ["x"], ["y"]), [Fact(TensorProto.FLOAT)])
+    imports = [helper.make_opsetid(*opset) for opset in {"": 13, domain: version}.items()]
+    is_old = 3 <= ir <= 9 and 7 <= version <= 19 and not domain  # no need to wait for an answer
+    return is_old or not ask(helper.make_model(graph, opset_imports=imports, ir_version=ir)).refusal
 
 
 def version_findings(file: OnnxFile) -> list[Finding]:
@@ -51,7 +40,9 @@ def version_findings(file: OnnxFile) -> list[Finding]:
     if model.ir_version < 3 or not _loads(model.ir_version, "", 13):
         newest = next(ir for ir in range(onnx.IR_VERSION + 4, 2, -1) if _loads(ir, "", 13))
         both = min(newest, onnx.IR_VERSION)  # on Colab, onnx is older than the runtime
-        message = f"the file has IR version {model.ir_version}, and {RUNTIME} reads 3 to {newest}"
+        message = (
+            f"the file has IR version {model.ir_version}, and {runtime_name()} reads 3 to {newest}"
+        )
         repair = Repair(f"set the IR version to {both}", [edits.set_ir_version(both)])
         findings.append(finding_on(name, "ir-version", message, repairs=[repair]))
     opsets = opsets_of(model)
@@ -61,13 +52,25 @@ def version_findings(file: OnnxFile) -> list[Finding]:
     for domain, version in opsets.items():
         if domain in ("", "ai.onnx.ml") and not _loads(8, domain, version):
             findings.append(_too_new(file, domain, version))
-    return findings
+    nodes = [node for graph in graphs_in(model.graph) for node in graph.node]
+    strays = {n.domain: n for n in reversed(nodes) if n.domain not in ("", "ai.onnx", *opsets)}
+    return findings + [_not_imported(node) for node in strays.values()]
+
+
+def _not_imported(node: NodeProto) -> Finding:
+    message = f'the file doesn\'t import its domain "{node.domain}"'
+    version = _since(node.op_type, node.domain, 3) or 1  # ai.onnx.ml deprecates much after 3
+    repair = Repair(f'import "{node.domain}"', [edits.set_opset(node.domain, version)])
+    # The runtime takes its own domains for granted, and other tools don't.
+    is_own = node.domain.startswith(("com.microsoft", "ai.onnx"))
+    severity: Severity = "warning" if is_own else "error"
+    return finding_at(node, "missing-domain", message, severity=severity, repairs=[repair])
 
 
 def _too_new(file: OnnxFile, domain: str, version: int) -> Finding:
     start = min(version, onnx.defs.onnx_opset_version() + 4)
     newest = next((v for v in range(start, 0, -1) if _loads(8, domain, v)), 1)
-    message = f"{domain or 'the'} opset is {version}, and {RUNTIME} reads up to {newest}"
+    message = f"{domain or 'the'} opset is {version}, and {runtime_name()} reads up to {newest}"
     finding = finding_on(file.path.name, "opset-version", message)
     used = {n.op_type for n in all_nodes(file.model) if n.domain in (domain, domain or "ai.onnx")}
     if all(_since(op, domain, version) == _since(op, domain, newest) for op in used):
@@ -85,23 +88,23 @@ def _since(op: str, domain: str, version: int) -> int | None:
 def kernel_findings(subject: Subject) -> list[Finding]:
     flow, faulty = subject.flow, {fault.step for fault in subject.run.faults}
     lacking: dict[tuple[str, str], list[Step]] = defaultdict(list)  # by code, and type or operator
+    refusals: dict[Any, str] = {}
     for step in flow.home:
         if step.bodies or step.op == "Constant" or step in faulty:
             continue
         facts, results = flow.inputs(step), flow.outputs(step)
         is_standard = onnx.defs.has(step.node.op_type, step.domain)
-        typed = all(fact.has_type for name, fact in zip(step.inputs, facts, strict=True) if name)
-        if is_standard and not (typed and step.opsets.get(step.domain)):
+        known = all(fact.has_type for name, fact in zip(step.inputs, facts, strict=True) if name)
+        if is_standard and not (known and step.opsets.get(step.domain)):
             continue
         # To ask whether an operator exists, any type will do.
-        facts = tuple(fact if typed else Fact(TensorProto.FLOAT) for fact in facts)
-        key = (step.op, *step.opsets.items(), *((f.dtype, f.container) for f in (*facts, *results)))
-        if key not in _REFUSALS:
-            _REFUSALS[key] = _refusal(step.node, facts, {step.domain: 1, **step.opsets})
-        if foreign_text.lacks_operator(_REFUSALS[key]):
+        facts = tuple(typed(facts)) if known else (Fact(TensorProto.FLOAT),) * len(facts)
+        if (key := (step.signature, facts)) not in refusals:
+            refusals[key] = _refusal(step, facts)
+        if foreign_text.lacks_operator(refusals[key]):
             code = "operator-not-in-opset" if is_standard else "unknown-operator"
             lacking[code, step.op].append(step)
-        elif is_standard and foreign_text.lacks_kernel(_REFUSALS[key]):
+        elif known and foreign_text.lacks_kernel(refusals[key]):
             dtype = (*facts, *results)[step.op == "Where"].dtype
             lacking["no-kernel", dtype_name(dtype)].append(step)
     return [_lacking(subject, code, what, steps) for (code, what), steps in lacking.items()]
@@ -112,7 +115,7 @@ def _lacking(subject: Subject, code: str, what: str, steps: list[Step]) -> Findi
     version = step.opsets.get(step.domain, 0)
     more = f" ({count(len(steps), 'node')} in all)" * (len(steps) > 1)
     if code == "unknown-operator":
-        message = f"neither onnx nor {RUNTIME} knows {what}, so it is not checked{more}"
+        message = f"neither onnx nor {runtime_name()} knows {what}, so it is not checked{more}"
         suggestion = "register the library that implements it, or export with standard operators"
         return finding_at(step.node, code, message, severity="warning", suggestion=suggestion)
     if code == "operator-not-in-opset":
@@ -124,7 +127,7 @@ def _lacking(subject: Subject, code: str, what: str, steps: list[Step]) -> Findi
         message = f"opset {version} has no {what}{more}"
         return finding_at(step.node, code, message, reason=reason, suggestion=suggestion)
     ops = listed(list(dict.fromkeys(other.op for other in steps))[:5])
-    message = f"{RUNTIME} has no CPU kernel for {ops} on {what} in opset {version}{more}"
+    message = f"{runtime_name()} has no CPU kernel for {ops} on {what} in opset {version}{more}"
     casts = [_cast_around(subject, other, what) for other in {s.name: s for s in steps}.values()]
     if all(casts):
         words = f"compute {count(len(casts), 'node')} in another type, between Casts"
@@ -150,7 +153,7 @@ def _cast_around(subject: Subject, step: Step, dtype: str) -> list[Any]:
     inputs = [index for index, fact in enumerate(facts) if dtype_name(fact.dtype) == dtype]
     for other in wider:
         cast = [Fact(other, fact.shape) if i in inputs else fact for i, fact in enumerate(facts)]
-        if inputs and not _refusal(step.node, cast, step.opsets):
+        if inputs and not _refusal(step, cast):
             outputs = [(i, f.dtype) for i, f in enumerate(results) if dtype_name(f.dtype) == dtype]
             return [
                 *(edits.cast_input(step.name, index, other) for index in inputs),

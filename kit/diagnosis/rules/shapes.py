@@ -29,13 +29,19 @@ class ShapeCheck:
     tried: list[dict[str, int]] = field(default_factory=list)
 
 
-def check_shapes(file: OnnxFile, engine: ShapeEngine, given: Given) -> ShapeCheck:
-    subject = Subject(file, engine, furthest_sizes(engine, given.sizes), given.shapes)
+def at_best_sizes(file: OnnxFile, engine: ShapeEngine, given: Given) -> Subject:
+    return Subject(file, engine, furthest_sizes(engine, given.sizes), given.shapes)
+
+
+def check_shapes(subject: Subject, given: Given) -> ShapeCheck:
+    file, engine = subject.file, subject.engine
     result = ShapeCheck(subject.at(given.sizes), subject)
     batch_axes = {n for n, places in engine.axes.items() if _batch_places(file) & {*places}}
     lengths = [name for name in engine.axes if name not in batch_axes]
     wanted = {name: given.sizes[name] for name in lengths if name in given.sizes}
     stale = {value.name for value in stale_values(result.asked.run)}
+    if _mixes_samples(subject, batch_axes - given.sizes.keys()):
+        subject = subject.at(dict.fromkeys(batch_axes, 2))
     if subject.run.faults or _fits_by_luck(subject, lengths):
         # No size helps, so the fault is explained at the user's sizes, or at ordinary ones.
         subject = subject.at(_ordinary(subject, lengths) | wanted)
@@ -84,6 +90,13 @@ def _fits_by_luck(subject: Subject, lengths: list[str]) -> bool:
         not any(larger.flow.is_constant(fault.step, i) for i in range(len(fault.inputs)))
         for fault in larger.run.faults[:1]
     )
+
+
+def _mixes_samples(subject: Subject, batch_axes: set[str]) -> bool:
+    """Whether only a larger batch fits, because a -1 then happens to divide."""
+    batch = max((subject.sizes[name] for name in batch_axes), default=0)
+    rows = [fact.shape[0] for fact in subject.run.outputs if fact.shape and fact.shape[0]]
+    return batch > 2 and bool(rows) and all(count % batch for count in rows)
 
 
 def _is_channels_last(subject: Subject) -> bool:

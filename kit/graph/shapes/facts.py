@@ -99,6 +99,14 @@ class Fact(NamedTuple):
 UNKNOWN = Fact()
 
 
+class Inferred(NamedTuple):
+    """What one node makes of its inputs."""
+
+    outputs: tuple[Fact, ...] = ()  # those left off are unknown
+    fault: tuple[str, str] | None = None  # kind and message
+    not_checked: str = ""
+
+
 class Misfit(Exception):
     """A node can't take its inputs. `kind` is shape, type, or definition for a malformed node."""
 
@@ -111,3 +119,8 @@ def product(sizes: Sequence[int | None] | None) -> int | None:
     if sizes is None or None in sizes:
         return None
     return math.prod(size or 0 for size in sizes)
+
+
+def are_sized(facts: Sequence[Fact]) -> bool:
+    """Values with no type are left out, such as the optional ones that a node doesn't have."""
+    return all(fact.elements is not None or fact.container for fact in facts if fact.has_type)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from kit.core.specs import shape_text
 from kit.graph.shapes.facts import MAX_INTEGERS, Fact, Misfit, Shape, product
 from kit.graph.shapes.operator_checks import broadcast
@@ -62,13 +64,27 @@ def _slice(step: Step, facts: Facts) -> Shape | None:
 
 
 def _resize(step: Step, facts: Facts) -> Shape | None:
-    """With sizes known in part, or nothing but the rank."""
+    """By scales as runtimes round them, with sizes known in part, or nothing but the rank."""
     shape = facts[0].shape
     if shape is None or all(fact.numbers is not None for fact in facts[1:] if fact.has_type):
-        return None
+        return _scaled(step, shape, facts) if shape else None
     if len(facts) == 4 and not {"axes", "keep_aspect_ratio_policy"} & step.attributes.keys():
         return _as_shape(facts[3]) or (None,) * len(shape)
     return (None,) * len(shape)
+
+
+def _scaled(step: Step, shape: Shape, facts: Facts) -> Shape | None:
+    """Runtimes multiply in float32, where 0.7 of 20 is 14. In onnx's float64 it falls short."""
+    has_roi = step.op == "Resize" and step.opsets[""] > 10
+    scales, *sizes = [fact.numbers or () for fact in facts[1 + has_roi :]] or [()]
+    axes = [axis % len(shape) for axis in step.attributes.get("axes", range(len(shape)))]
+    if any(sizes) or len(scales) != len(axes) or not all(0 < scale < 2**31 for scale in scales):
+        return None
+    by_axis = dict(zip(axes, map(np.float32, scales), strict=True))
+    return tuple(
+        int(np.float32(size) * by_axis[axis]) if size and by_axis.get(axis, 1) != 1 else size
+        for axis, size in enumerate(shape)
+    )
 
 
 def _comparison(step: Step, facts: Facts) -> Shape | None:
@@ -83,7 +99,7 @@ _SHAPES: dict[str, Callable[[Step, Facts], Shape | None]] = {
         ("Expand", _expand),
         ("ConstantOfShape", lambda step, facts: _as_shape(facts[0])),
         ("Slice", _slice),
-        ("Resize", _resize),
+        ("Resize Upsample", _resize),
         ("LessOrEqual GreaterOrEqual", _comparison),
         ("GroupNormalization MeanVarianceNormalization", lambda step, facts: facts[0].shape),
     )

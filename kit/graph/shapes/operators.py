@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,7 +13,8 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 from kit.core import foreign_text
 from kit.core.errors import first_line
 from kit.core.specs import shape_text
-from kit.graph.shapes.facts import UNKNOWN, Fact, Misfit, product
+from kit.graph.shapes.alone import SIZED_BY_DATA, by_loading, by_running, graph_of, with_plain_names
+from kit.graph.shapes.facts import UNKNOWN, Fact, Inferred, Misfit, are_sized, product
 from kit.graph.shapes.operator_checks import check_sizes
 from kit.graph.shapes.operator_shapes import own_shape
 from kit.graph.shapes.program import Step
@@ -30,29 +31,38 @@ _FOLDED = _MOVING | {
 }
 
 
-class Inferred(NamedTuple):
-    outputs: tuple[Fact, ...] = ()  # those left off are unknown
-    fault: tuple[str, str] | None = None  # kind and message
-    not_checked: str = ""
-
-
 class Operators:
     """Infers steps that have no subgraph, and remembers every answer."""
 
     def __init__(self) -> None:
+        self.to_run: set[str] = set()  # nodes on which a real run has the last word
         self._outcomes: dict[Any, Inferred] = {}
         self._evaluators: dict[Any, Any] = {}
 
     def apply(self, step: Step, facts: tuple[Fact, ...]) -> Inferred:
-        key = (step.signature, tuple(map(bool, step.inputs)), facts)
-        outcome = self._outcomes.get(key)
-        if outcome is None:
-            try:
-                outcome = self._infer(step, facts)
-            except Misfit as misfit:
-                outcome = Inferred(fault=(misfit.kind, str(misfit)))
-            self._outcomes[key] = outcome
+        is_run = bool(self.to_run) and step.name in self.to_run
+        key = (step.signature, tuple(map(bool, step.inputs)), facts, is_run)
+        if (outcome := self._outcomes.get(key)) is None:
+            outcome = self._outcomes[key] = self._answer(step, facts, is_run)
         return outcome
+
+    def _answer(self, step: Step, facts: tuple[Fact, ...], is_run: bool) -> Inferred:
+        """onnx answers first, since it is quick. The runtime answers where onnx can't."""
+        try:
+            inferred = self._infer(step, facts)
+        except Misfit as misfit:
+            inferred = Inferred(fault=(misfit.kind, str(misfit)))
+        if not all(fact.has_type for name, fact in zip(step.inputs, facts, strict=True) if name):
+            return inferred
+        if step.domain:
+            is_open = not (
+                any(f.has_type for f in inferred.outputs) and are_sized(inferred.outputs)
+            )
+        else:  # the runtime has a few operators of its own in the standard domain
+            is_open = not onnx.defs.has(step.op, step.opsets.get("", 0))
+        if is_open and not inferred.fault:
+            inferred = by_loading(step, facts, inferred)
+        return by_running(step, facts, inferred) if is_run else inferred
 
     def _infer(self, step: Step, facts: tuple[Fact, ...]) -> Inferred:
         version = step.opsets.get(step.domain)
@@ -73,9 +83,11 @@ class Operators:
             raise Misfit("its attributes don't fit the operator", "definition") from error
         if step.op == "Range":  # runtimes take a list of one number for a scalar
             facts = tuple(fact._replace(shape=()) if fact.shape == (1,) else fact for fact in facts)
+        if step.op == "STFT" and len(facts[0].shape or ()) == 2:  # and a real signal as 2-D
+            facts = (facts[0]._replace(shape=(*(facts[0].shape or ()), 1)), *facts[1:])
         if step.op == "Pad" and len(facts) == 4 and facts[3].dtype == TensorProto.INT32:
             facts = (*facts[:3], facts[3]._replace(dtype=TensorProto.INT64))  # onnx reads no other
-        node = _with_plain_names(step)
+        node = with_plain_names(step)
         if step.op == "STFT" and "onesided" not in step.attributes:  # onnx 1.22 misses the default
             node.attribute.append(helper.make_attribute("onesided", 1))
         shaped = all(fact.shape is not None or fact.container for fact in given)
@@ -102,8 +114,8 @@ class Operators:
             outputs = [_measure(step, facts[0], output) for output in outputs]
         elif step.op in _FOLDED and all(output.is_small for output in outputs):
             outputs = self._fold(step, node, facts, outputs)
-        if _sized(given) and not _sized([output for output in outputs if output.has_type]):
-            return Inferred(tuple(outputs), not_checked="its size depends on the data")
+        if are_sized(given) and not are_sized(outputs):
+            return Inferred(tuple(outputs), not_checked=SIZED_BY_DATA)
         return Inferred(tuple(outputs))
 
     def _fold(
@@ -149,24 +161,6 @@ class Operators:
             return self._evaluators[key].run(None, feeds)
 
 
-def graph_of(node: NodeProto, facts: Sequence[Fact]) -> onnx.GraphProto:
-    """A graph of this one node, with these inputs."""
-    given = dict(zip(node.input, facts, strict=True))
-    inputs = [helper.make_value_info(name, fact.to_type()) for name, fact in given.items() if name]
-    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-    return helper.make_graph([node], "alone", inputs, outputs)
-
-
-def _with_plain_names(step: Step) -> NodeProto:
-    return NodeProto(
-        op_type=step.node.op_type,
-        domain=step.domain,
-        input=[name and f"input{index}" for index, name in enumerate(step.inputs)],
-        output=[name and f"output{index}" for index, name in enumerate(step.outputs)],
-        attribute=step.node.attribute,
-    )
-
-
 def _ask_onnx(schema: Any, node: NodeProto, facts: Sequence[Fact], step: Step) -> list[Fact]:
     given = [(name, fact) for name, fact in zip(node.input, facts, strict=True) if name]
     types = infer_node_outputs(
@@ -186,7 +180,3 @@ def _measure(step: Step, source: Fact, output: Fact) -> Fact:
         return Fact(output.dtype, (), (product(source.shape),))
     sizes = source.shape[step.attributes.get("start") : step.attributes.get("end")]
     return Fact(output.dtype, (len(sizes),), sizes)
-
-
-def _sized(facts: Sequence[Fact]) -> bool:
-    return all(fact.elements is not None or fact.container for fact in facts)

@@ -49,7 +49,8 @@ class Step:
         return {
             attribute.name: helper.get_attribute_value(attribute)
             for attribute in self.node.attribute
-            if types.get(attribute.name) == attribute.type and not attribute.ref_attr_name
+            if attribute.type and not attribute.ref_attr_name
+            if types is None or types.get(attribute.name) == attribute.type
         }
 
     @cached_property
@@ -60,9 +61,9 @@ class Step:
 
 
 @cache
-def _attribute_types(op: str, version: int, domain: str) -> dict[str, int]:
+def _attribute_types(op: str, version: int, domain: str) -> dict[str, int] | None:
     if not defs.has(op, version, domain):
-        return {}
+        return None if domain else {}  # the runtime checks those of its own operators
     schema: Any = defs.get_schema(op, version, domain)
     return {name: attribute.type.value for name, attribute in schema.attributes.items()}
 

@@ -15,8 +15,8 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from kit.core.limits import MAX_LOOP_ROUNDS
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.shapes.facts import UNKNOWN, Fact
-from kit.graph.shapes.operators import Inferred, Operators
+from kit.graph.shapes.facts import UNKNOWN, Fact, Inferred
+from kit.graph.shapes.operators import Operators
 from kit.graph.shapes.program import FUNCTION_BODY, Program, Step, compile_graph
 from kit.graph.walk import dims_of, fed_inputs
 
@@ -109,6 +109,12 @@ class ShapeEngine:
                 shape[axis : axis + 1] = [sizes.get(dim)]
                 facts[name] = facts[name]._replace(shape=tuple(shape))
         return facts
+
+    def leave_to_runtime(self, steps: Iterable[Step]) -> bool:
+        """From now on these nodes are run, in place of being inferred. Says whether any is new."""
+        new = {step.name for step in steps} - self._operators.to_run
+        self._operators.to_run |= new
+        return bool(new)
 
     def attempt(self, sizes: Mapping[str, int]) -> Run:
         """A run at these sizes, as far as its first fault."""
@@ -215,7 +221,7 @@ class _Walker:
             known = facts[0].numbers
             names = ["then_branch" if known[0] else "else_branch"] if known else list(bodies)
             inner = [self.enter(bodies[name], [], run.facts) for name in names]
-            outcome = Inferred(tuple(map(Fact.union, inner[0].outputs, inner[-1].outputs)))
+            outcome = _either(inner[0].outputs, inner[-1].outputs)
         elif step.op == "Loop" and len(facts) >= 2 and "body" in bodies:
             inner, outcome = self.loop(step, facts, run.facts)
         elif step.op == "Scan" and step.opsets.get("", 0) >= 9 and "body" in bodies:
@@ -280,6 +286,13 @@ class _Walker:
             for index, fact in enumerate(run.outputs[carried:])
         ]
         return [run], Inferred((*state, *stacked))
+
+
+def _either(one: list[Fact], other: list[Fact]) -> Inferred:
+    for a, b in zip(one, other, strict=False):
+        if a.dtype and b.dtype and a.dtype != b.dtype:
+            return Inferred(fault=("type", f"one branch gives {a}, and the other {b}"))
+    return Inferred(tuple(map(Fact.union, one, other)))
 
 
 def _stacked(fact: Fact, axis: int, length: int | None) -> Fact:

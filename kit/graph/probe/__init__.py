@@ -1,0 +1,1 @@
+"""Asking ONNX Runtime about a graph or a node, in a process that may crash without harm."""
