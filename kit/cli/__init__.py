@@ -34,7 +34,7 @@ def build_parser() -> argparse.ArgumentParser:
     for verb in VERBS:
         own = verbs.add_parser(verb.name, help=verb.about, description=verb.about)
         own.argument_default = argparse.SUPPRESS  # so that the function's own default holds
-        own.set_defaults(run=verb.run)
+        own.set_defaults(perform=verb.run)
         for flags, settings in (*RESULT, *verb.options):
             own.add_argument(*flags, **settings)
     return parser
@@ -69,8 +69,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     return PASSED if result.ok else NOT_PASSED
 
 
-def _run(run: Any, report: str | None = None, plot: str = "", **given: Any) -> Any:
-    result = run(**given)
+def _run(perform: Any, report: str | None = None, plot: str = "", **given: Any) -> Any:
+    result = perform(**given)
     if plot:
         save_plot(result, plot)
     if report is not None:
