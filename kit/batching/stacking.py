@@ -1,15 +1,16 @@
 """A reference for any batch size, made of a file that takes only one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from kit.batching.moves import BatchPlan, Tracked
 from kit.core.process.memory import require_memory
-from kit.runtimes.runner import RunError, Runner
+from kit.runtimes.runner import Arrays, RunError, Runner
 
 
-class StackedRunner:
+class StackedRunner(Runner):
     """Runs `runner` on `batch` samples at a time, and joins the results."""
 
     def __init__(self, runner: Runner, batch: int, plan: BatchPlan, inputs: Sequence[str]) -> None:
@@ -20,16 +21,23 @@ class StackedRunner:
         self.output_names, self.float_types = runner.output_names, runner.float_types
         self.constant_outputs = runner.constant_outputs
         self.unordered_outputs = runner.unordered_outputs
+        self.random_outputs, self.stored_types = runner.random_outputs, runner.stored_types
 
-    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def run(self, arrays: Arrays) -> list[np.ndarray]:
+        return self._stacked(self.runner.run, arrays)
+
+    def shaken(self, arrays: Arrays, seed: int) -> list[np.ndarray]:
+        return self._stacked(partial(self.runner.shaken, seed=seed), arrays)
+
+    def _stacked(self, run: Callable[[Arrays], list], arrays: Arrays) -> list[np.ndarray]:
         pairs = list(zip(arrays, self.axes, strict=True))
         total = next(array.shape[axis] for array, axis in pairs if axis is not None)
         runs = [
-            self.runner.run([self._part(array, axis, start) for array, axis in pairs])
+            run([self._part(array, axis, start) for array, axis in pairs])
             for start in range(0, total, self.batch)
         ]
         outputs = self.plan.outputs
-        if any(len(run) != len(outputs) for run in runs):
+        if any(len(given) != len(outputs) for given in runs):
             outputs = [Tracked(from_numbers=True)] * len(runs[0])
         try:
             return [

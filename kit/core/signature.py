@@ -14,6 +14,7 @@ from kit.core.datafiles import channel_axis
 from kit.core.specs import shape_text
 
 Shape = tuple[int, ...]
+MASK_FILL = -1e4  # and below: what models put where a mask says no
 _SMALLEST_PICTURE = 32
 
 
@@ -39,6 +40,9 @@ class Axis:
     # How much it grows for each step of other dynamic axes. total = past + new has 1 for both.
     follows: Mapping[str, float] = field(default_factory=dict)
 
+    def takes(self, size: int, example: int) -> bool:
+        return self.least <= size <= (self.most or size) and (size - example) % self.step == 0
+
 
 @dataclass(frozen=True, eq=False)
 class TensorSpec:
@@ -46,10 +50,12 @@ class TensorSpec:
     shape: Shape  # of the example
     dtype: str
     batch_axis: int | None = None
-    index_limit: int | None = None  # its integers run from 0 to below this
+    index_limit: int | None = None  # its integers stay below this
     scale: int = 1  # 255 for an image that the model itself divides down
     axes: tuple[Axis, ...] = ()  # empty until it is probed, or an axis is made dynamic
     role: Role = Role.PLAIN
+    index_start: int = 0  # where its integers start, if they are limited
+    special: tuple[Any, ...] = ()  # values that the model treats apart, such as a padding id
     example: np.ndarray = field(
         default_factory=lambda: np.empty(0), repr=False, metadata={"json": False}
     )
@@ -118,10 +124,11 @@ class TensorSpec:
 
     def _holds_a_mask(self) -> bool:
         ones, zeros = self.example == 1, self.example == 0
+        if self.is_float:  # all ones is a dummy. A mask that is added has 0 and a large negative.
+            other = self.example == self.example.min() if self.example.min() <= MASK_FILL else ones
+            return bool(zeros.any() and other.any() and (zeros | other).all() and zeros.size > 3)
         if not (ones.any() and (ones | zeros).all()):
             return False
-        if self.is_float:  # floats that are all ones are a dummy
-            return bool(zeros.any()) and self.example.size > 3
         return bool(zeros.any()) or self.example.ndim > 1  # a lone 1 is a length or a step
 
     def __str__(self) -> str:
@@ -162,6 +169,29 @@ class Signature(tuple[TensorSpec, ...]):
 
     def shapes_at(self, sizes: Mapping[str, int]) -> list[Shape]:
         return [tensor.shape_at(sizes) for tensor in self]
+
+    def takes(self, name: str, size: int) -> bool:
+        """Whether a dynamic axis may have this size, as far as its limits are known."""
+        axes = (axis for tensor in self for axis in tensor.axes if axis.symbol == name)
+        return all(axis.takes(size, self.sizes[name]) for axis in axes)
+
+    def followers(self, name: str) -> dict[str, float]:
+        return {a.symbol: a.follows[name] for t in self for a in t.axes if name in a.follows}
+
+    def moved(self, sizes: Mapping[str, int], changes: Mapping[str, int]) -> dict[str, int]:
+        """`sizes` with some changed, and with the axes that follow those changed as well."""
+        moved = dict(sizes)
+        for name, size in changes.items():
+            for axis, factor in ({name: 1.0} | self.followers(name)).items():
+                moved[axis] += round(factor * (size - sizes[name]))
+        return moved
+
+    def relating(self, follower: str, leader: str, factor: float) -> "Signature":
+        def related(axis: Axis) -> Axis:
+            is_it = axis.symbol == follower
+            return replace(axis, follows={**axis.follows, leader: factor}) if is_it else axis
+
+        return Signature(replace(t, axes=tuple(map(related, t.axes))) for t in self)
 
     def freed(self, axes: Iterable[Mapping[int, str]] | None) -> "Signature":
         """With each tensor's `axes` dynamic. None fixes them all."""

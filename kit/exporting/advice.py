@@ -11,8 +11,8 @@ from kit.core.process.quiet import captured
 from kit.core.signature import Signature
 from kit.core.source import SourceLine
 from kit.exporting.attempts import Attempts, NoFile, WrongFile
-from kit.exporting.branches import BRANCH
 from kit.exporting.result import Export
+from kit.exporting.verifying import BRANCH
 from kit.models.calling.escapes import WatchedRunner
 from kit.runtimes.runner import RunError
 

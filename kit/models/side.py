@@ -10,20 +10,23 @@ from torch import nn
 from kit.core.signature import Signature
 from kit.graph.onnx_file import OnnxFile
 from kit.models.calling.borrowing import borrowed, parameters_of
-from kit.models.calling.torch_runner import TorchRunner
 from kit.models.loading.load import load_model
 from kit.models.probing.example import runner_for
+from kit.models.watching.reference import ModelReference
+from kit.parity.interface import paired
 from kit.parity.trials.file_inputs import axis_names, signature_of
 
 
 @contextmanager
-def model_side(side: Any, file: OnnxFile, inputs: Any) -> Iterator[tuple[TorchRunner, Signature]]:
+def model_side(
+    side: Any, file: OnnxFile, inputs: Any
+) -> Iterator[tuple[ModelReference, Signature]]:
     """The borrowed model's runner, and its inputs with the axes that the file leaves dynamic."""
     with borrowed(load_model(side) if isinstance(side, str | Path) else side) as model:
         runner = runner_for(model, _declared_by(file, model) if inputs is None else inputs)
-        paired = len(file.inputs) == len(runner.signature)
-        axes = map(axis_names, file.inputs) if paired else None
-        yield runner, runner.signature.freed(axes).with_usual_batch()
+        order = paired(runner.signature.names, [port.name for port in file.inputs])
+        axes = [axis_names(file.inputs[place]) for place in order] if order else None
+        yield ModelReference(runner), runner.signature.freed(axes).with_usual_batch()
 
 
 def _declared_by(file: OnnxFile, model: nn.Module) -> Any:

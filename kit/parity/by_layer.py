@@ -40,7 +40,7 @@ def add_layers(result: Comparison, reference: Runner, file: OnnxFile) -> None:
         from kit.models.layers.pairs import pair_model  # two files need no torch
 
         other = None
-        rows, layers = pair_model(reference, trial.arrays, candidate)  # type: ignore[arg-type]
+        rows, layers = pair_model(reference.runner, trial.arrays, candidate)  # type: ignore[attr-defined]
     failed = result.status == "failed"
     if not failed:  # then a value of another size is an exporter's shortcut, and no partner
         rows = [row for row in rows if row.other_shape is None]

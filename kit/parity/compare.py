@@ -1,24 +1,25 @@
 """`compare`: a model against a file, or two files."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from kit.core import progress
 from kit.core.errors import KitError
 from kit.core.files import system_errors_explained
-from kit.core.signature import Signature
 from kit.graph.onnx_file import OnnxFile
+from kit.graph.walk import all_tensors, dtype_name
 from kit.parity.by_layer import add_layers
 from kit.parity.comparison import Comparison
 from kit.parity.judge import judge
 from kit.parity.sides import reference_side
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials.plan import Plan
-from kit.parity.trials.samples import Batch, Preprocess, Samples
+from kit.parity.trials.samples import Preprocess, Samples
 from kit.render.calls import recorded
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.opening import open_to_run
-from kit.runtimes.runner import RunError, Runner
+from kit.runtimes.runner import NoKernel, RunError
+
+_RARE_TYPES = {"bfloat16", "float64"}
 
 
 @recorded
@@ -46,9 +47,8 @@ def compare(
     file = open_to_run(candidate)
     with progress.shown(), reference_side(reference, file, inputs) as (runner, signature):
         samples = None if data is None else Samples(data, signature, preprocess)
-        result = compare_with(
-            runner, signature, file, tolerance, brief=layers, own_data=samples or ()
-        )
+        plan = Plan(runner, signature, brief=layers, own_data=samples or ())
+        result, file = compare_with(plan, file, tolerance)
         result.path = file.path
         if samples:
             result.unreadable = samples.unreadable
@@ -61,24 +61,32 @@ def compare(
 
 
 def compare_with(
-    runner: Runner,
-    signature: Signature,
-    file: OnnxFile,
-    tolerance: Tolerance | None = None,
-    *,
-    brief: bool = False,
-    own_data: Iterable[Batch] = (),
-) -> Comparison:
-    label = file.name if isinstance(runner, OrtRunner) else "ONNX Runtime"
-    if label == runner.label:
-        runner.label, label = "the reference", "the candidate"
-    progress.step(f"Loading {file.path.name}")
+    plan: Plan, file: OnnxFile, tolerance: Tolerance | None = None
+) -> tuple[Comparison, OnnxFile]:
+    """The verdict, and the file with its inputs and outputs in the reference's order."""
+    reference = plan.reference
+    label = file.name if isinstance(reference, OrtRunner) else "ONNX Runtime"
+    if label == reference.label:
+        reference.label, label = "the reference", "the candidate"
+    progress.step("Loading the file in ONNX Runtime")
     try:
         runtime = OrtRunner(file, label=label)
     except RunError as error:
-        message = f"ONNX Runtime can't load {file.path.name}: {error}"
-        return Comparison("failed", message, runner.label, label, source=error.source)
+        return _unloadable(error, file, reference.label, label), file
     try:
-        return judge(Plan(runner, signature, brief=brief, own_data=own_data), runtime, tolerance)
+        return judge(plan, runtime, tolerance), runtime.file
     except RunError as error:
-        raise KitError(f"The reference, {runner.label}, refuses the input: {error}") from error
+        raise KitError(f"The reference, {reference.label}, refuses the input: {error}") from error
+
+
+def _unloadable(error: RunError, file: OnnxFile, reference: str, candidate: str) -> Comparison:
+    types = {dtype_name(tensor.data_type) for tensor in all_tensors(file.model)}
+    rare = _RARE_TYPES & (types | {port.dtype for port in file.inputs})
+    if rare and isinstance(error, NoKernel):
+        message = (
+            f"Not verified: ONNX Runtime runs few operators in {min(rare)} on a CPU ({error}). "
+            "To verify the model's logic, export model.float()."
+        )
+        return Comparison("inconclusive", message, reference, candidate)
+    message = f"ONNX Runtime can't load the file: {error}"
+    return Comparison("failed", message, reference, candidate, source=error.source)

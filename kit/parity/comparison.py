@@ -15,7 +15,7 @@ from kit.parity.layers.rows import LayerComparison
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials.plan import Trial
 from kit.parity.worst_samples import SampleResult, worst_table
-from kit.render.blocks import Block, Fields, Folded, Note, Plot, Table, Verdict
+from kit.render.blocks import Block, Fields, Folded, Note, Plot, Table, Verdict, count
 from kit.render.result import NOT_JSON, Result, Status
 
 if TYPE_CHECKING:
@@ -33,6 +33,10 @@ class OutputComparison(Difference):
     trial: str
     reference: np.ndarray = field(metadata=NOT_JSON, repr=False)
     candidate: np.ndarray = field(metadata=NOT_JSON, repr=False)
+    # How far the reference moves by its own rounding. It is measured only where that matters.
+    noise_floor: float | None = None
+    undecided: int = 0  # values that ties, rounding or chance decide, and that weren't judged
+    used: np.ndarray | None = field(default=None, metadata=NOT_JSON, repr=False)  # by element
 
 
 @dataclass
@@ -55,6 +59,9 @@ class Comparison(Result):
     trials: list[TrialResult] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     source: SourceLine | None = None
+    interface_changes: list[str] = field(default_factory=list)
+    not_reached: list[str] = field(default_factory=list)  # decisions with one side untried
+    state: list[str] = field(default_factory=list)  # what the reference keeps between calls
     # With data=:
     samples: list[SampleResult] = field(default_factory=list)  # the worst first
     unreadable: dict[str, str] = field(default_factory=dict)  # by file, why
@@ -122,6 +129,7 @@ class Comparison(Result):
         how = "gives" if diverging and diverging.other_shape else "off by"
         first = diverging and f"{diverging.label} ({diverging.kind}), {how} {diverging.gap}"
         fields: list[tuple[str, object]] = [
+            ("interface", "\n".join(self.interface_changes)),
             ("starts in", first or self.first_divergence),
             ("at", self.source),
             ("cause", self.cause and self.cause.message),
@@ -147,6 +155,11 @@ class Comparison(Result):
                 + "; ".join(f"{dtype}, {limit}" for dtype, limit in limits.items())
                 + "."
             ),
+            *(
+                Note(_floor_text(output))
+                for output in self.outputs
+                if output.noise_floor is not None
+            ),
             *worst_table(self.samples),
             *(Note(note) for note in self.notes),
             Folded(f"All {len(runs)} runs", [Table(["input", "outcome"], runs)]),
@@ -170,6 +183,15 @@ class Comparison(Result):
             blocks.append(Plot("The first layer that diverges", self.plot_layer))
         table = Table(["layer", "type", "shape", "relative error", "verdict"], rows)
         return [*blocks, Folded("Every layer", [table])]
+
+
+def _floor_text(output: OutputComparison) -> str:
+    moves = f"moves by up to {output.noise_floor:.1e} with other rounding"
+    ties = f"has {count(output.undecided, 'value')} that ties or rounding decide"
+    parts = [moves] * bool(output.noise_floor or not output.undecided) + [ties] * bool(
+        output.undecided
+    )
+    return f"Noise floor: the reference's own {output.name} {' and '.join(parts)}."
 
 
 def _row(output: OutputComparison) -> list[str]:

@@ -33,7 +33,15 @@ def error_between(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
     return np.where(same, 0, np.maximum(error, reference.dtype.kind in "iu"))
 
 
-def measure(reference: np.ndarray, candidate: np.ndarray, tolerance: Tolerance) -> Difference:
+def measure(
+    reference: np.ndarray,
+    candidate: np.ndarray,
+    tolerance: Tolerance,
+    used: np.ndarray | None = None,
+) -> Difference:
+    """`used` is each element's share of its tolerance, where that was worked out before."""
+    if reference.size == candidate.size == 0:
+        return Difference(reference.shape, tolerance_used=0)
     if reference.shape != candidate.shape:
         shapes = shape_text(candidate.shape), shape_text(reference.shape)
         return Difference(reference.shape, "has shape {}, and should have {}".format(*shapes))
@@ -41,11 +49,10 @@ def measure(reference: np.ndarray, candidate: np.ndarray, tolerance: Tolerance) 
         same = np.array_equal(reference, candidate)
         problem = "" if same else "holds other text"
         return Difference(reference.shape, problem, tolerance_used=0 if same else np.inf)
-    if reference.size == 0:
-        return Difference(reference.shape, tolerance_used=0)
     ours, theirs = reference.astype(np.float64), candidate.astype(np.float64)
     error = error_between(reference, candidate)
-    used = tolerance.used(reference, error)
+    used = tolerance.used(reference, error) if used is None else used
+    error = np.where(np.isinf(error) & (used <= 1), 0, error)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     a, b = ours[finite], theirs[finite]
     norms = np.sqrt(np.square(a).sum()), np.sqrt(np.square(b).sum())

@@ -26,7 +26,7 @@ def overview(result: Comparison, output: OutputComparison) -> Figure:
             histogram.text(0, 0.5, f"No values to pair: it {output.problem or 'has no numbers'}.")
         else:
             error = error_between(ours, theirs)
-            used = output.tolerance.used(ours, error)
+            used = output.tolerance.used(ours, error) if output.used is None else output.used
             _histogram(histogram, used)
             _scatter(scatter, result, output, used)
             heat_map(heat, error, "Where the error lies")

@@ -10,6 +10,7 @@ from kit.core.files import existing_file, unquote
 from kit.core.formats import Format, format_of
 from kit.core.signature import Signature
 from kit.graph.onnx_file import OnnxFile
+from kit.parity.interface import paired
 from kit.parity.trials.file_inputs import signature_of
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.opening import open_to_run
@@ -44,7 +45,10 @@ def _file_side(reference: OnnxFile, file: OnnxFile, inputs: Any) -> tuple[Runner
         raise KitError(f"ONNX Runtime can't load {reference.path.name}: {error}") from error
     # An axis is free only if it is free in both, and one file's fixed size serves the other.
     both = reference.copy()
-    for value, port in zip(both.inputs, file.inputs, strict=False):
+    order = paired(runner.input_names, [port.name for port in file.inputs])
+    for value, port in zip(
+        both.inputs, (file.inputs[place] for place in order or ()), strict=False
+    ):
         declared = next(v for v in both.model.graph.input if v.name == value.name)
         for dim, theirs in zip(declared.type.tensor_type.shape.dim, port.shape or (), strict=False):
             if isinstance(theirs, int) and dim.dim_value <= 0:

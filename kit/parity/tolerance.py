@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from kit.core.errors import KitError
+from kit.core.signature import MASK_FILL
 
-_MASK_FILL = -1e4
+_ENOUGH_VALUES = 8  # to know a channel's size from
+_OWN_SCALE = 10  # a channel this many times smaller than its output is judged by itself
 
 
 @dataclass(frozen=True)
@@ -24,20 +26,15 @@ class Tolerance:
         if not (0 <= self.rtol < np.inf and 0 <= self.atol < np.inf):
             raise KitError(f"Tolerances are numbers from 0 up, not {self.rtol} and {self.atol}.")
 
-    def allowed(self, reference: np.ndarray) -> np.ndarray:
-        finite = np.isfinite(reference)
-        size = np.where(finite, np.abs(reference), 0)
-        # A mask's fill of -1e9 would otherwise set the scale, and excuse any error.
-        lowest = reference.min(initial=0, where=finite)
-        filled = (reference == lowest) & (lowest <= _MASK_FILL)
-        ordinary = size[finite & ~filled] if filled.sum() > 1 else size[finite]
-        # In a sparse output, rounding follows the few large values and not the mean.
-        scale = max(ordinary.mean(), ordinary.max() / 100) if ordinary.size else 0
-        return self.rtol * size + self.atol * scale
+    def allowed(self, reference: np.ndarray, scale: np.ndarray | None = None) -> np.ndarray:
+        sizes = np.abs(np.nan_to_num(reference.astype(np.float64), posinf=0, neginf=0))
+        return self.rtol * sizes + self.atol * (
+            _mean_size(ordinary(reference)) if scale is None else scale
+        )
 
     def used(self, reference: np.ndarray, error: np.ndarray) -> np.ndarray:
         """Each element's error, over what it is allowed."""
-        return _share(error, self.allowed(reference.astype(np.float64)))
+        return share(error, self.allowed(reference))
 
     def __str__(self) -> str:
         if self == EXACT:
@@ -47,7 +44,7 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class SampleTolerance(Tolerance):
-    """A sample as a whole may be off by `rtol` of its norm. Of integers, that share may differ."""
+    """A sample may be off by `rtol` of its norm. Of integers, that share may differ."""
 
     # An answer that happens to lie near zero is judged by the size that answers usually have.
     usual_size: float = 0
@@ -59,21 +56,64 @@ class SampleTolerance(Tolerance):
         if reference.dtype.kind != "f":
             return (error > 0).reshape(rows, -1).mean(axis=1)
         sizes = np.maximum(sizes_of(reference, rows), self.usual_size)
+        # A mask's fill is rounded too, and masks just as well.
+        error = np.where(np.isnan(ordinary(reference)) & (error < -reference / 10), 0, error)
         return np.sqrt(np.square(error).reshape(rows, -1).mean(axis=1)) / np.where(sizes, sizes, 1)
 
     def used(self, reference: np.ndarray, error: np.ndarray) -> np.ndarray:
-        shares = _share(self.errors(reference, error), np.array(self.rtol))
+        shares = share(self.errors(reference, error), np.array(self.rtol))
         return np.repeat(shares, error.size // shares.size).reshape(error.shape)
+
+
+def ordinary(reference: np.ndarray) -> np.ndarray:
+    """Each value's size, with NaN for those that would excuse any error: Inf, and a mask's fill."""
+    values = np.where(np.isfinite(reference), reference, np.nan).astype(np.float64)
+    lowest = np.nanmin(values, initial=0)
+    if lowest <= 0.99 * MASK_FILL:
+        rest = np.where(values <= 0.9 * lowest, np.nan, values)
+        if 0 < np.nanmax(np.abs(rest), initial=0) < -lowest / 10:
+            values = rest
+    return np.abs(values)
+
+
+def _mean_size(sizes: np.ndarray) -> float:
+    known = sizes[~np.isnan(sizes)]
+    # In a sparse output, rounding follows the few large values and not the mean.
+    return max(known.mean(), known.max() / 100) if known.size else 0
+
+
+class Scales:
+    """The size of each of one output's channels, so that a price can't hide a probability.
+
+    Any axis may hold the channels. One trial may have too few of a channel's values to tell a small
+    channel from a value that happens to be small, so the first trials are remembered.
+    """
+
+    def __init__(self) -> None:
+        self._earlier: dict[tuple[int, ...], tuple[int, np.ndarray]] = {}
+
+    def of(self, reference: np.ndarray) -> np.ndarray:
+        sizes = ordinary(reference)
+        scale, sizes = np.array(_mean_size(sizes)), np.nan_to_num(sizes)
+        for axis, length in enumerate(sizes.shape):
+            others = tuple(other for other in range(sizes.ndim) if other != axis)
+            peaks, each = sizes.max(others, keepdims=True), sizes.size // length
+            count, earlier = self._earlier.get(key := (sizes.ndim, axis, length), (0, peaks))
+            if count < _ENOUGH_VALUES:
+                self._earlier[key] = count + each, np.maximum(earlier, peaks)
+            if 2 * (count + each) >= _ENOUGH_VALUES:
+                peaks = peaks if each >= _ENOUGH_VALUES else np.maximum(earlier, peaks)
+                scale = np.minimum(scale, np.where(peaks, _OWN_SCALE * peaks, np.inf))
+        return scale
 
 
 def sizes_of(values: np.ndarray, rows: int) -> np.ndarray:
     """The root mean square of each row's finite numbers."""
-    values = values.astype(np.float64).reshape(rows, values.size // rows)
-    finite = np.isfinite(values)
-    return np.sqrt(np.square(values).sum(axis=1, where=finite) / np.maximum(finite.sum(axis=1), 1))
+    squares = np.square(ordinary(values)).reshape(rows, values.size // rows)
+    return np.sqrt(np.nansum(squares, axis=1) / np.maximum((~np.isnan(squares)).sum(axis=1), 1))
 
 
-def _share(error: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+def share(error: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(error == 0, 0, error / allowed)
 

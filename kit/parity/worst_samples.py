@@ -32,10 +32,11 @@ def results_for(
     batch: Batch, outputs: "Sequence[OutputComparison]", failure: str
 ) -> list[SampleResult]:
     def one(row: int, name: str, output: "OutputComparison") -> SampleResult:
-        ours, theirs = output.reference, output.candidate
+        ours, theirs, used = output.reference, output.candidate, output.used
         if ours.shape == theirs.shape and ours.shape[:1] == (batch.rows,):
             ours, theirs = ours[row : row + 1], theirs[row : row + 1]
-        found = measure(ours, theirs, output.tolerance)
+            used = None if used is None else used[row : row + 1]
+        found = measure(ours, theirs, output.tolerance, used)
         figures = found.max_abs_error, found.relative_error, found.tolerance_used
         return SampleResult(name, found.problem, output.name, *figures)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from kit.parity.difference import error_between
 from kit.parity.judge import judge
-from kit.parity.tolerance import SampleTolerance, sizes_of
+from kit.parity.tolerance import SampleTolerance, ordinary, sizes_of
 from kit.parity.trials.plan import Plan
 from kit.runtimes.runner import RunError, Runner
 
@@ -57,6 +57,9 @@ def output_errors(
         tops = [trial.top1_agreement[output.name] for trial in comparison.trials]
         top1 = None if None in tops else float(np.mean(np.array(tops)))
         error = output.tolerance_used * limit.rtol
+        if ours.dtype.kind != "f":  # a label flips where two scores nearly tie, so all count as one
+            used = [trial.tolerance_used[output.name] for trial in comparison.trials]
+            error, sample = float(np.mean(used)) * limit.rtol, "all samples together"
         found.append(OutputError(output.name, error, sample, response, top1))
     assert comparison.telling_trial
     return found, comparison.telling_trial.arrays
@@ -67,12 +70,17 @@ def _usual_answers(plan: Plan) -> list[tuple[SampleTolerance, float]]:
     sizes, changes = defaultdict(list), defaultdict(list)
     first: dict[tuple, np.ndarray] = {}
     by_row: dict[int, bool] = {}
+    floats: dict[int, bool] = {}
     for batch in plan.own_data:
         for index, output in enumerate(plan.reference.run(batch.arrays)):
             by_row[index] = by_row.get(index, True) and output.shape[:1] == (batch.rows,)
             for row in output[:, None] if by_row[index] else [output]:
                 other = first.setdefault((index, row.shape), row)
-                change, is_float = error_between(row, other), row.dtype.kind == "f"
+                unmasked = (
+                    ~np.isnan(ordinary(row) + ordinary(other)) if row.dtype.kind == "f" else 1
+                )
+                change = np.where(unmasked, error_between(row, other), 0)
+                is_float = floats[index] = row.dtype.kind == "f"
                 sizes[index].append(sizes_of(row, 1)[0] if is_float else 1)
                 changes[index].append(sizes_of(change, 1)[0] if is_float else np.mean(change > 0))
     found = []
@@ -80,5 +88,5 @@ def _usual_answers(plan: Plan) -> list[tuple[SampleTolerance, float]]:
         usual = float(np.median(own))
         scales = np.maximum(own, usual)
         response = float(np.max(changes[index] / np.where(scales, scales, 1)))
-        found.append((SampleTolerance(0, 0, usual, by_row[index]), response))
+        found.append((SampleTolerance(0, 0, usual, by_row[index] and floats[index]), response))
     return found

@@ -117,7 +117,7 @@ class Lowering:
         if self.calibration is None:
             notes.append("It was judged on made-up data. Pass calibration= to use real samples.")
             plan = Plan(exact, signature)
-            rows = ((trial, trial.sizes.get(plan.batch_axis or "", 1)) for trial in plan)
+            rows = ((trial, trial.sizes.get(plan.batch_axis or "", 1)) for trial in plan.everyday())
             return [Batch([trial.label] * size, trial.arrays, size) for trial, size in rows]
         samples = Samples(self.calibration, signature, self.preprocess)
         batches, taken, size = [], 0, 0

@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,17 @@ from onnx.external_data_helper import uses_external_data
 
 from kit.core import foreign_text
 from kit.core.files import in_utf8
+from kit.core.process.memory import Footprint, Shapes, TooLarge, require_memory
 from kit.graph.onnx_file import SINGLE_FILE_LIMIT, OnnxFile
 from kit.graph.provenance import source_of
+from kit.graph.shapes.footprint import footprint_of, run_on
+from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.skim import point_to
-from kit.graph.walk import all_nodes, all_tensors, depending_on_data, dtype_name
-from kit.runtimes.runner import RunError
+from kit.graph.walk import all_nodes, all_tensors, depending_on_data
+from kit.runtimes import dataflow
+from kit.runtimes.graph_decisions import GraphDecisions
+from kit.runtimes.runner import Clue, Decision, NoKernel, RunError, Runner
+from kit.runtimes.shaking import shaken_copy
 
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _NOISE = re.compile(
@@ -37,19 +45,18 @@ class _NativePath:
         return os.fsencode(self.path)
 
 
-class OrtRunner:
-    """Runs the file as it is on disk or, with `taps`, `file.model` with those as extra outputs."""
+class OrtRunner(Runner):
+    """Runs the file as it is on disk or, with `taps`, `file.model` with those as extra outputs.
+
+    Inputs and outputs go by the order in `file.model`.
+    """
 
     def __init__(
         self, file: OnnxFile, *, optimise: bool = True, label: str = "", taps: Sequence[str] = ()
     ) -> None:
-        self.file, self.label = file, label or "ONNX Runtime"
-        self.input_names = [port.name for port in file.inputs]
-        self.output_names = [port.name for port in file.outputs]
-        self.constant_outputs = set(self.output_names) - depending_on_data(file.model.graph)
-        self.unordered_outputs = _detections(file)
-        types = {dtype_name(tensor.data_type) for tensor in all_tensors(file.model)}
-        self.float_types = {name for name in types if "float" in name}
+        self.label = label or "ONNX Runtime"
+        self._describe(file)
+        self._shaken: OrtRunner | None = None
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.enable_cpu_mem_arena = False  # an arena keeps the largest batch's memory
@@ -69,8 +76,75 @@ class OrtRunner:
         except Exception as error:  # its errors share no narrower base
             raise self._explain(error) from error
 
+    def _describe(self, file: OnnxFile) -> None:
+        self.file, self.ports = file, (file.inputs, file.outputs)
+        self.input_names = [port.name for port in file.inputs]
+        self.output_names = [port.name for port in file.outputs]
+        self.constant_outputs = set(self.output_names) - depending_on_data(file.model.graph)
+        self.unordered_outputs = dataflow.detections(file)
+        self.random_outputs = dataflow.random_outputs(file)
+        self.weights = dataflow.weights_in(file)
+        self._types = dataflow.float_types(file)
+        self.float_types = {name for computed, _ in self._types.values() for name in computed}
+        self.stored_types = {name for _, stored in self._types.values() for name in stored}
+
+    def reorder(self, inputs: Sequence[int], outputs: Sequence[int]) -> None:
+        """Take and give its tensors in another order. The file on disk stays as it is."""
+        graph = (file := self.file.copy()).model.graph
+        for values, names, order in (
+            (graph.input, self.input_names, inputs),
+            (graph.output, self.output_names, outputs),
+        ):
+            rank = {names[place]: index for index, place in enumerate(order)}
+            values.sort(key=lambda value, rank=rank: rank.get(value.name, len(rank)))
+        self._describe(file)
+
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return _tensors(self._run(arrays))
+        values = self.run_by_name(arrays)
+        return _tensors([values[name] for name in self.output_names])
+
+    def footprint(self, shapes: Shapes) -> Footprint:
+        if len(shapes) != len(self.input_names):
+            return Footprint()
+        return footprint_of(run_on(self._engine, dict(zip(self.input_names, shapes, strict=True))))
+
+    def types_behind(self, output: int, other: Runner) -> Set[str]:
+        """Weights that are only stored small round too, unless the other side has the same."""
+        computed, stored = self._types[self.output_names[min(output, len(self.output_names) - 1)]]
+        return computed | (stored - other.stored_types)
+
+    def clues(self) -> Mapping[int, Clue]:
+        return dataflow.clues_in(self.file)
+
+    def decisions(self, arrays: Sequence[np.ndarray]) -> list[Decision]:
+        with suppress(RunError):
+            if tapped := self._tapped:
+                return list(self._decisions.read(tapped.run_by_name(arrays)))
+        return []
+
+    def shaken(self, arrays: Sequence[np.ndarray], seed: int) -> list[np.ndarray]:
+        if self._shaken is None:
+            shapes = {name: a.shape for name, a in zip(self.input_names, arrays, strict=True)}
+            file = shaken_copy(self.file, run_on(self._engine, shapes).facts)
+            self._shaken = OrtRunner(file, taps=self.output_names)
+        return self._shaken.run(arrays)
+
+    @cached_property
+    def _engine(self) -> ShapeEngine:
+        return ShapeEngine(self.file)
+
+    @cached_property
+    def _decisions(self) -> GraphDecisions:
+        return GraphDecisions(self.file)
+
+    @cached_property
+    def _tapped(self) -> "OrtRunner | None":
+        """A second session, which holds the weights a second time."""
+        with suppress(RunError, TooLarge):
+            if taps := self._decisions.taps:
+                require_memory(3 * self.file.size, "Watching the graph")
+                return OrtRunner(self.file, taps=taps)
+        return None
 
     def run_by_name(self, arrays: Sequence[np.ndarray]) -> dict[str, Any]:
         names = [output.name for output in self.session.get_outputs()]
@@ -89,7 +163,8 @@ class OrtRunner:
         message = " ".join(str(error).split())
         named = foreign_text.nodes_named(message)
         sources = (source_of(node) for node in all_nodes(self.file.model) if node.name in named)
-        return RunError(_NOISE.sub("", message)[:400], next(filter(None, sources), None))
+        kind = NoKernel if foreign_text.lacks_kernel(message) else RunError
+        return kind(_NOISE.sub("", message)[:400], next(filter(None, sources), None))
 
 
 def _mapped(file: OnnxFile, options: ort.SessionOptions) -> ModelProto:
@@ -102,15 +177,6 @@ def _mapped(file: OnnxFile, options: ort.SessionOptions) -> ModelProto:
         path, offset, length = file.locate(tensor)
         point_to(tensor, in_utf8(real[path].relative_to(folder)), offset, length)
     return model
-
-
-def _detections(file: OnnxFile) -> set[str]:
-    """In a graph that suppresses boxes, the outputs whose length the data decides."""
-    if not any(node.op_type == "NonMaxSuppression" for node in all_nodes(file.model)):
-        return set()
-    given = {dim for port in file.inputs for dim in port.shape or () if dim}
-    lengths = {port.name: (port.shape or [None])[0] for port in file.outputs}
-    return {name for name, n in lengths.items() if not isinstance(n, int) and n not in given}
 
 
 def _tensors(value: Any) -> list[np.ndarray]:

@@ -1,12 +1,19 @@
 """The one interface that models, files and converted engines are compared through."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Hashable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from kit.core.errors import KitError
+from kit.core.process.memory import Footprint, Shapes
 from kit.core.source import SourceLine
+from kit.graph.onnx_file import Port
+
+Arrays = Sequence[np.ndarray]
+# Two runtimes round differently in a way that one sample of the rounding may not show.
+SHAKE = 8
 
 
 class RunError(KitError):
@@ -17,12 +24,79 @@ class RunError(KitError):
         self.source = source
 
 
-class Runner(Protocol):
-    label: str
-    output_names: list[str]
-    float_types: set[str]  # every float type that it computes in
-    constant_outputs: set[str]  # outputs that by construction no input value can reach
-    unordered_outputs: set[str]  # lists of detections, whose order means nothing
+class NoKernel(RunError):
+    """The runtime knows an operator, and can't run it on these types."""
 
-    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+
+@dataclass(frozen=True)
+class Decision:
+    """How one comparison came out in one run."""
+
+    key: tuple[Hashable, ...]  # the same in every run: its place, then which pass through it
+    # "branch": Python acts on a value. "size": anything acts on a size. "threshold": the rest.
+    kind: Literal["branch", "size", "threshold"]
+    text: str
+    outcomes: frozenset[Hashable]
+    source: SourceLine | None = None
+    inputs: frozenset[int] = frozenset()  # those behind the value
+    constant: float | None = None  # what a value is compared with
+    margin: float | None = None  # a size, less what it is compared with
+
+
+@dataclass(frozen=True)
+class Clue:
+    """What a side's own constants say about one input."""
+
+    rows: int = 0  # of the smallest table that it looks up
+    direct: bool = True  # False if it passes through arithmetic first
+    keys: tuple[Any, ...] = ()  # values that have a meaning of their own
+
+
+class Runner:
+    """Only `run` is needed. The rest lets the judge aim its trials, and tell rounding."""
+
+    label = ""
+    input_names: Sequence[str] = ()  # empty if it takes them by position alone
+    output_names: Sequence[str] = ()
+    float_types: Set[str] = frozenset()  # those that it computes in
+    stored_types: Set[str] = frozenset()  # those that its weights have
+    constant_outputs: Set[str] = frozenset()  # that by construction no input value can reach
+    unordered_outputs: Set[str] = frozenset()  # lists of detections, whose order means nothing
+    random_outputs: Set[str] = frozenset()  # that random numbers may reach
+    ports: tuple[list[Port], list[Port]] | None = None  # its inputs and outputs, as declared
+    weights = 0  # how many numbers it computes with, beside tables that it only looks up
+
+    def run(self, arrays: Arrays) -> list[np.ndarray]:
         """Outputs in order, from inputs in order. Raises RunError."""
+        raise NotImplementedError
+
+    def footprint(self, shapes: Shapes) -> Footprint:
+        return Footprint()
+
+    def types_behind(self, output: int, other: "Runner") -> Set[str]:
+        """The float types that round one output, where it is compared with `other`'s."""
+        return self.float_types
+
+    def clues(self) -> Mapping[int, Clue]:
+        return {}
+
+    def decisions(self, arrays: Arrays) -> list[Decision]:
+        return []
+
+    def observe(self, arrays: Arrays) -> tuple[list[np.ndarray], list[Decision]]:
+        return self.run(arrays), self.decisions(arrays)
+
+    def turned(self, arrays: Arrays, key: Hashable) -> list[np.ndarray]:
+        """The outputs with one decision forced the other way. Raises RunError."""
+        raise RunError("its decisions can't be forced")
+
+    def shaken(self, arrays: Arrays, seed: int) -> list[np.ndarray]:
+        """The outputs with other rounding, `SHAKE` times as strong, and other orders of ties.
+
+        Seeds 2n and 2n + 1 push in opposite directions. Raises RunError.
+        """
+        raise RunError("its rounding can't be varied")
+
+    def state(self, first: Arrays, second: Arrays) -> list[str]:
+        """What one call leaves behind that can change the answer to the next."""
+        return []

@@ -46,7 +46,7 @@ def misfit(kind: str, ours: Sequence[Port], theirs: Sequence[Port]) -> str:
     return ""
 
 
-class ConvertedRunner:
+class ConvertedRunner(Runner):
     """Takes and gives arrays as the source does, whatever the converter made of its interface."""
 
     def __init__(
@@ -62,9 +62,6 @@ class ConvertedRunner:
             raise RunError("its inputs and outputs can't be paired with those of the source")
         self._feeds, self._reads = feeds, reads
         self.output_names = [port.name for port in self.outputs]
-        self.float_types: set[str] = set()
-        self.constant_outputs: set[str] = set()
-        self.unordered_outputs: set[str] = set()
         self._moved_in, self._moved_out = [False] * len(feeds), [False] * len(reads)
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -84,6 +81,7 @@ class ConvertedRunner:
         if reference:
             self.constant_outputs = reference.constant_outputs
             self.unordered_outputs = reference.unordered_outputs
+            self.random_outputs = reference.random_outputs
         options = [
             self._ways(arrays[place].shape, port.shape)
             for port, place in zip(self.inputs, self._feeds, strict=True)

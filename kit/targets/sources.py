@@ -24,6 +24,7 @@ from kit.graph.provenance import STACK_TRACE
 from kit.graph.walk import all_nodes
 from kit.parity.compare import compare_with
 from kit.parity.sides import is_onnx_file
+from kit.parity.trials.plan import Plan
 from kit.repairs.pinning import pin
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError, Runner
@@ -128,9 +129,8 @@ def plainer(source: Source) -> Source | None:
     with suppress(RunError):
         if changes := preparing.make_plainer(file):
             file.save(copy := source.path.with_name("plainer.onnx"))
-            proof = compare_with(
-                source.reference(), source.signature, OnnxFile.open(copy), brief=True
-            )
+            plan = Plan(source.reference(), source.signature, brief=True)
+            proof, _ = compare_with(plan, OnnxFile.open(copy))
             if proof.status != "failed":
                 changes = source.changes + changes
                 return replace(
@@ -157,6 +157,7 @@ def _captured(model: Any, inputs: Any, scratch: Path) -> Source:
 
     from kit.exporting.job import Flat
     from kit.models.probing.example import runner_for
+    from kit.models.watching.reference import ModelReference
 
     progress.step("Capturing the model")
     runner = runner_for(model, inputs)
@@ -180,7 +181,7 @@ def _captured(model: Any, inputs: Any, scratch: Path) -> Source:
         [Port(name, array.dtype.name, array.shape) for name, array in outputs],
         signature,
         nodes,
-        lambda: runner,
+        lambda: ModelReference(runner),
     )
 
 

@@ -120,6 +120,7 @@ def _call(side: Any, arrays: list[np.ndarray]) -> Callable[[], object]:
     """For a model, copying arrays into tensors is left out of the time."""
     if isinstance(side, OrtRunner):
         return partial(side.run, arrays)
+    side = side.runner
     tensors = side.tensors(arrays)
     if not any(tensor.is_cuda for tensor in tensors):
         return partial(side.call, tensors)

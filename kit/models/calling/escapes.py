@@ -11,10 +11,10 @@ from kit.core.source import SourceLine, is_model_code, source_of_frame
 from kit.models.calling.following import Following, Operation, made_by
 from kit.models.calling.torch_runner import TorchRunner
 
-_READS_VALUES = {"__bool__", "item", "tolist", "__int__", "__float__", "__index__", "numpy"}
-_READS_VALUES |= {"__array__", "is_nonzero", "equal", "allclose", "__contains__"}
-_READS_SHAPE = {"zeros_like", "ones_like", "empty_like", "full_like", "new_zeros", "new_ones"}
-_READS_SHAPE |= {"new_full", "new_empty", "new_tensor"}
+READS_VALUES = {"__bool__", "item", "tolist", "__int__", "__float__", "__index__", "numpy"}
+READS_VALUES |= {"__array__", "is_nonzero", "equal", "allclose", "__contains__"}
+READS_SHAPE = {"zeros_like", "ones_like", "empty_like", "full_like", "new_zeros", "new_ones"}
+READS_SHAPE |= {"new_full", "new_empty", "new_tensor"}
 
 
 class WatchedRunner(TorchRunner):
@@ -35,7 +35,7 @@ class WatchedRunner(TorchRunner):
 
 
 class _Reads(Following):
-    ends_trail = _READS_SHAPE
+    ends_trail = READS_SHAPE
 
     def __init__(self, notes: WatchedRunner, inputs: Sequence[torch.Tensor]) -> None:
         super().__init__(inputs)
@@ -53,7 +53,7 @@ class _Reads(Following):
         if made_by(operation, result):
             notes.operations.setdefault(name.strip("_"), source)
             notes.calls[source] = notes.calls.get(source, 0) + 1
-        elif name in _READS_VALUES:
+        elif name in READS_VALUES:
             if source == notes.inverted and isinstance(result, bool):
                 return not result
             reading = result if isinstance(result, bool) else hash(np.asarray(result).tobytes())

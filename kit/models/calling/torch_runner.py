@@ -1,5 +1,6 @@
 """Running a PyTorch model on arrays."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -15,9 +16,9 @@ from kit.core.source import source_of_error
 from kit.models.calling import trees
 from kit.models.calling.adapters import entry_point
 from kit.models.calling.arguments import Arguments, dtype_name
-from kit.models.calling.borrowing import device_of, weights_of
+from kit.models.calling.borrowing import device_of
 from kit.models.calling.footprint import footprint_of, require_room
-from kit.runtimes.runner import RunError
+from kit.runtimes.runner import RunError, Runner
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
@@ -28,7 +29,7 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
 
 
-class TorchRunner:
+class TorchRunner(Runner):
     """Expects a model that is `borrowed`."""
 
     label = "PyTorch"
@@ -37,11 +38,14 @@ class TorchRunner:
         self.model, self.inputs = model, inputs
         self.entry = entry_point(model)
         self.output_names: list[str] = []
+        self.output_types: list[str] = []
         self.output_paths: list[trees.Path] = []
-        self.constant_outputs: set[str] = set()
-        self.unordered_outputs: set[str] = set()
-        tensors = [*weights_of(model), *inputs.values]
-        self.float_types = {dtype_name(t.dtype) for t in tensors if t.is_floating_point()}
+        # A stray buffer or weight of a small type says nothing of how the model computes.
+        numbers: Counter[torch.dtype] = Counter()
+        for weight in model.parameters():
+            numbers[weight.dtype] += weight.numel()
+        types = [*(t.dtype for t in inputs.values), *dict(numbers.most_common(1))]
+        self.float_types = {dtype_name(dtype) for dtype in types if dtype.is_floating_point}
         self._footprints: dict[tuple, Footprint] = {}
 
     @cached_property
@@ -78,6 +82,8 @@ class TorchRunner:
             raise RunError(reason, source_of_error(error)) from error
 
     def name_outputs(self, result: Any) -> None:
+        made = (t.dtype for _, t in trees.result_leaves(result))
+        self.output_types = list(map(dtype_name, made))
         self.output_paths = [path for path, _ in trees.result_leaves(result)]
         self.output_names = trees.names_for(self.output_paths, "output")
 

@@ -128,7 +128,7 @@ def swapped_inputs(
             return Cause(
                 "swapped-inputs",
                 f"The file matches once the inputs {names[a]!r} and {names[b]!r} change places. "
-                "Inputs are paired by position, so feed the file in its own order, or by name.",
+                "Check which of the model's arguments each of its inputs stands for.",
             )
     return None
 

@@ -13,9 +13,7 @@ from kit.graph.onnx_file import OnnxFile, Port
 from kit.graph.shapes.footprint import footprint_of, run_on
 from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.shapes.sizes import furthest_sizes
-from kit.graph.walk import all_nodes, all_tensors
-
-_KEEPS_INDICES = {"Cast", "Reshape", "Identity", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
+from kit.runtimes.dataflow import clues_in
 
 
 def axis_names(port: Port) -> dict[int, str]:
@@ -36,7 +34,8 @@ def specs_for(file: OnnxFile, given: Any) -> dict[str, InputSpec]:
 
 def signature_of(file: OnnxFile, given: Any = None) -> Signature:
     """The dynamic axes that `given` leaves open get sizes that the graph takes."""
-    specs, limits = specs_for(file, given), index_limits(file)
+    specs, ports = specs_for(file, given), file.inputs
+    limits = {ports[i].name: c.rows or None for i, c in clues_in(file).items() if c.direct}
     engine, sizes = ShapeEngine(file), sizes_given(file, specs)
     sizes = _working_sizes(file, engine, sizes) | sizes
     shapes = {port.name: _shape(port, specs.get(port.name), sizes) for port in file.inputs}
@@ -101,19 +100,3 @@ def _example(
     if limit or dtype == "uint8":
         return np.asarray(rng.integers(0, limit or 256, shape)).astype(dtype)
     return np.ones(shape, dtype)
-
-
-def index_limits(file: OnnxFile) -> dict[str, int]:
-    """For each integer input that looks rows up in a table, the number of rows."""
-    tables = {tensor.name: tensor.dims for tensor in all_tensors(file.model)}
-    origin = {port.name: port.name for port in file.inputs if "int" in port.dtype}
-    limits: dict[str, int] = {}
-    for node in all_nodes(file.model):
-        first, second = [*node.input, "", ""][:2]
-        if node.op_type in _KEEPS_INDICES and first in origin:
-            origin.update(dict.fromkeys(node.output, origin[first]))
-        elif node.op_type == "Gather" and second in origin and (sizes := tables.get(first)):
-            axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
-            name, rows = origin[second], max(sizes[axis % len(sizes)], 0)
-            limits[name] = min(limits.get(name, rows), rows)
-    return limits

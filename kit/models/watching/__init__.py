@@ -1,0 +1,1 @@
+"""A model as the judge's reference: its decisions, its rounding and its state."""

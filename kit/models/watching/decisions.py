@@ -1,0 +1,178 @@
+"""Noting each decision of one call: Python's on values and sizes, and the tensors' thresholds."""
+
+import operator
+import sys
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+
+from kit.core.source import SourceLine, is_model_code, source_of_frame
+from kit.models.calling.escapes import READS_SHAPE, READS_VALUES
+from kit.models.calling.following import Following, Operation
+from kit.runtimes.graph_decisions import threshold
+from kit.runtimes.runner import Decision
+
+_COMPARES = {"gt", "ge", "lt", "le", "eq", "ne", "greater", "less", "greater_equal", "less_equal"}
+_TESTS = {"isnan", "isinf", "isfinite", "isposinf", "isneginf"}
+_CLIPS = {"clamp", "clip", "clamp_min", "clamp_max", "hardtanh", "threshold", "maximum", "minimum"}
+_CLIPS |= {"hardshrink", "softshrink", "max", "min"}
+_FIXED_CLIPS = {"relu6": (0, 6), "hardswish": (-3, 3), "hardsigmoid": (-3, 3)}
+_MOST_REPEATS = 32  # of one line that are told apart
+
+
+class Size(int):
+    """A size that reports what it is compared with."""
+
+    watcher: "Deciding"
+
+    __hash__ = int.__hash__
+
+    def __bool__(self) -> bool:
+        return self.watcher.sized(sys._getframe(1), int(self) != 0, int(self))
+
+    def __reduce__(self) -> tuple:
+        return int, (int(self),)
+
+
+def _compares(name: str) -> Callable[[Size, Any], Any]:
+    def compare(size: Size, other: Any) -> Any:
+        if not isinstance(other, int | float):
+            return NotImplemented
+        other = int(other) if isinstance(other, Size) else other
+        outcome = getattr(operator, name)(int(size), other)
+        return size.watcher.sized(sys._getframe(1), outcome, int(size) - other)
+
+    return compare
+
+
+def _computes(method: str) -> Callable[..., Any]:
+    def compute(size: Size, *others: Any) -> Any:
+        result = getattr(int, method)(size, *others)
+        return size.watcher.size(result) if type(result) is int else result
+
+    return compute
+
+
+for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(Size, f"__{_name}__", _compares(_name))
+for _name in ("add", "sub", "mul", "floordiv", "mod", "pow"):
+    setattr(Size, f"__{_name}__", _computes(f"__{_name}__"))
+    setattr(Size, f"__r{_name}__", _computes(f"__r{_name}__"))
+
+
+class Deciding(Following):
+    """`turned` is the key of a decision to force the other way."""
+
+    ends_trail = READS_SHAPE
+
+    def __init__(self, inputs: Sequence[torch.Tensor], turned: Hashable = None) -> None:
+        super().__init__(inputs)
+        self.turned, self.found = turned, list[Decision]()
+        self.length_readers: dict[int, dict[str, Any]] = {}  # globals of code that calls len()
+        self._repeats: Counter[Hashable] = Counter()
+
+    def size(self, number: int) -> Size:
+        size = Size(number)
+        size.watcher = self
+        return size
+
+    def sized(self, frame: FrameType, outcome: bool, margin: float) -> bool:
+        if not is_model_code(frame.f_code.co_filename):
+            return outcome
+        key, source = self._place(frame)
+        self.found.append(Decision(key, "size", "", frozenset([outcome]), source, margin=margin))
+        return outcome != (key == self.turned)
+
+    def _place(self, frame: Any) -> tuple[tuple, SourceLine | None]:
+        """One comparison in the code, and which of this call's passes through it this is."""
+        while frame.f_back and not is_model_code(frame.f_code.co_filename):
+            frame = frame.f_back
+        place = frame.f_code, frame.f_lasti
+        self._repeats[place] += 1
+        return (*place, min(self._repeats[place], _MOST_REPEATS)), source_of_frame(frame)
+
+    def observe(self, operation: Operation, run: Callable[[], Any]) -> Any:
+        name, caller = operation.name, operation.caller
+        if not operation.behind:
+            return run()
+        self._note_bounds(operation)  # before it runs, since it may work in place
+        result = run()
+        if not is_model_code(caller.f_code.co_filename):
+            if name == "__len__" and caller.f_back:
+                self.length_readers[id(caller.f_back.f_globals)] = caller.f_back.f_globals
+        elif isinstance(result, torch.Size):
+            return torch.Size(map(self.size, result))
+        elif name in ("size", "numel") and type(result) is int:
+            return self.size(result)
+        if name in READS_VALUES:
+            return self._read(operation, result)
+        if name.strip("_") in _COMPARES | _TESTS and torch.is_tensor(result):
+            self._note_comparison(operation, result)
+        return result
+
+    def _read(self, operation: Operation, result: Any) -> Any:
+        key, source = self._place(operation.caller)
+        if source is None:
+            return result
+        is_bool = isinstance(result, bool)
+        outcomes = frozenset([result if is_bool else np.asarray(result).tobytes()[:4096]])
+        self.found.append(Decision(key, "branch", "", outcomes, source, operation.behind))
+        return not result if is_bool and key == self.turned else result
+
+    def _constants(self, operation: Operation) -> list[float]:
+        given = [*operation.args[1:], *operation.kwargs.values()]
+        fixed = (
+            v for v in given if torch.is_tensor(v) and v.numel() == 1 and v not in self.origins
+        )
+        return [*(v for v in given if type(v) in (int, float)), *(v.item() for v in fixed)]
+
+    def _threshold(self, operation: Operation, sides: torch.Tensor, constant: Any) -> None:
+        key, source = self._place(operation.caller)
+        outcomes = [True] * bool(sides.any()) + [False] * (not sides.all())
+        name = operation.name.strip("_")
+        self.found += threshold(key, name, outcomes, constant, operation.behind, source)
+
+    def _note_comparison(self, operation: Operation, result: torch.Tensor) -> None:
+        constants = [None] if operation.name in _TESTS else self._constants(operation)
+        for constant in constants[:1]:
+            self._threshold(operation, result, constant)
+
+    def _note_bounds(self, operation: Operation) -> None:
+        """Where an operation itself changes its behaviour at some value or size."""
+        name, args = operation.name.strip("_"), operation.args
+        if not (args and torch.is_tensor(value := args[0])) or value.is_complex():
+            return
+        is_reduction = name in ("max", "min") and len(operation.tensors) == 1
+        if name in _FIXED_CLIPS or (name in _CLIPS and not is_reduction):
+            for bound in _FIXED_CLIPS.get(name) or self._constants(operation):
+                self._threshold(operation, value > bound, bound)
+        elif name == "nan_to_num":
+            self._threshold(operation, value.isnan(), None)
+        elif name == "squeeze" and len(args) == 1 and not operation.kwargs:
+            for size in value.shape:
+                self._note_size(operation, size == 1, size - 1)
+        elif name == "getitem":
+            for axis, end in _slice_ends(args[1]):
+                if axis < value.ndim:
+                    self._note_size(operation, value.shape[axis] > end, value.shape[axis] - end)
+
+    def _note_size(self, operation: Operation, outcome: bool, margin: int) -> None:
+        key, source = self._place(operation.caller)
+        name, outcomes = operation.name.strip("_"), frozenset([outcome])
+        self.found.append(Decision(key, "size", name, outcomes, source, margin=margin))
+
+
+def _slice_ends(index: Any) -> list[tuple[int, int]]:
+    """The axes that are cut at a fixed length, as in x[:, :512] or x[..., -512:]."""
+    parts = [part for part in (index if isinstance(index, tuple) else [index]) if part is not None]
+    dots = next((place for place, part in enumerate(parts) if part is Ellipsis), len(parts))
+    cuts = [
+        (place if place < dots else place - len(parts), part.stop or -(part.start or 0))
+        for place, part in enumerate(parts)
+        if isinstance(part, slice) and {type(part.start), type(part.stop)} == {int, type(None)}
+    ]
+    return [(axis, end) for axis, end in cuts if end > 1]

@@ -1,0 +1,112 @@
+"""A model's runner, with all that the judge may ask of a reference."""
+
+import io
+import random
+from collections.abc import Hashable, Set
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from kit.core.process.memory import Footprint, Shapes
+from kit.core.process.quiet import captured
+from kit.graph.onnx_file import Port
+from kit.models.calling import trees
+from kit.models.calling.arguments import dtype_name
+from kit.models.calling.borrowing import state_restored, weights_of
+from kit.models.calling.escapes import traceable_len
+from kit.models.calling.torch_runner import TorchRunner, to_array
+from kit.models.watching import state
+from kit.models.watching.decisions import Deciding
+from kit.models.watching.shaking import shaking
+from kit.runtimes.runner import Arrays, Decision, RunError, Runner
+
+
+class ModelReference(Runner):
+    label = TorchRunner.label
+
+    def __init__(self, runner: TorchRunner) -> None:
+        self.runner, self.model = runner, runner.model
+        self.input_names, self.output_names = runner.inputs.tensors.names, runner.output_names
+        inputs = [Port(tensor.name, tensor.dtype, None) for tensor in runner.inputs.tensors]
+        outputs = zip(self.output_names, runner.output_types, strict=True)
+        self.ports = inputs, [Port(name, dtype, None) for name, dtype in outputs]
+        self.float_types = runner.float_types
+        self.stored_types = {dtype_name(weight.dtype) for weight in weights_of(self.model)}
+        tables = (m.weight for m in self.model.modules() if isinstance(m, nn.Embedding))
+        self.weights = _count(self.model.parameters()) - _count(tables)
+        self._first_state = state.fingerprints(self.model)
+        self._length_readers: dict[int, dict[str, Any]] = {}
+
+    def footprint(self, shapes: Shapes) -> Footprint:
+        return self.runner.footprint(shapes)
+
+    def types_behind(self, output: int, other: Runner) -> Set[str]:
+        return {*self.float_types, *self.runner.output_types[output : output + 1]}
+
+    def run(self, arrays: Arrays) -> list[np.ndarray]:
+        return self.runner.run(arrays)
+
+    def observe(self, arrays: Arrays) -> tuple[list[np.ndarray], list[Decision]]:
+        before = _random_state()
+        try:
+            outputs, decisions = self._watched(arrays, None)
+        except RunError:  # unwatched, its own error is the one that is reported
+            outputs, decisions = self.run(arrays), []
+        if _random_state() != before:
+            self.random_outputs = set(self.output_names)
+        return outputs, decisions
+
+    def turned(self, arrays: Arrays, key: Hashable) -> list[np.ndarray]:
+        with state_restored(self.model), captured(io.StringIO()):
+            return self._watched(arrays, key)[0]
+
+    def _watched(self, arrays: Arrays, turned: Hashable) -> tuple[list[np.ndarray], list[Decision]]:
+        tensors = self.runner.tensors(arrays)
+        deciding = Deciding(tensors, turned)
+        with traceable_len(list(self._length_readers.values())), deciding:
+            result = self.runner.call(tensors)
+        self._length_readers |= deciding.length_readers
+        found, deciding.found = deciding.found, []  # a size that the model keeps still reports
+        return [to_array(tensor) for _, tensor in trees.result_leaves(result)], found
+
+    def shaken(self, arrays: Arrays, seed: int) -> list[np.ndarray]:
+        tensors = self.runner.tensors(arrays)
+        with state_restored(self.model), shaking(seed):
+            result = self.runner.call(tensors)
+        return [to_array(tensor) for _, tensor in trees.result_leaves(result)]
+
+    def state(self, first: Arrays, second: Arrays) -> list[str]:
+        """A cache is filled once for one size of input. State goes on changing."""
+        if not state.changed(self._first_state, state.fingerprints(self.model)):
+            return []
+
+        def answer() -> Hashable:
+            try:
+                return tuple(output.tobytes() for output in self.run(first))
+            except RunError as error:
+                return str(error)
+
+        with suppress(RunError), state_restored(self.model):
+            self.run(first)
+            warm = state.fingerprints(self.model)
+            self.run(second)
+            moving = state.changed(warm, state.fingerprints(self.model))
+            found = [place for place in moving[:16] if state.matters(self.model, place, answer)]
+            if moving and not found and not self.random_outputs and answer() != answer():
+                found = moving
+            return [".".join(filter(None, place)) for place in found]
+        return []
+
+
+def _count(weights: Any) -> int:
+    return sum(weight.numel() for weight in weights)
+
+
+def _random_state() -> Hashable:
+    numpy_state: Any = np.random.get_state()
+    gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
+    torch_state = [state.numpy().tobytes() for state in (torch.get_rng_state(), *gpu)]
+    return *torch_state, random.getstate(), numpy_state[1].tobytes(), numpy_state[2]

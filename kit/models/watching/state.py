@@ -1,0 +1,72 @@
+"""What a model keeps from one call to the next."""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from kit.models.calling.borrowing import seeded, state_restored
+
+Place = tuple[str, str]  # a module's name, and one of its attributes or buffers
+_MOST_READ = 2**16  # numbers of one tensor
+_DEEPEST = 3
+_MACHINERY = {*vars(nn.Module())}
+
+
+def fingerprints(model: nn.Module) -> dict[Place, Hashable]:
+    return {place: _fingerprint(value, 0) for place, value in _attributes(model)}
+
+
+def changed(before: Mapping[Place, Hashable], after: Mapping[Place, Hashable]) -> list[Place]:
+    return [place for place in after if before.get(place) != after[place]]
+
+
+def _attributes(model: nn.Module) -> Iterator[tuple[Place, Any]]:
+    for name, module in model.named_modules():
+        own = {key: value for key, value in vars(module).items() if key not in _MACHINERY}
+        for key, value in (own | dict(module.named_buffers(recurse=False))).items():
+            yield (name, key), value
+
+
+def _fingerprint(value: Any, depth: int) -> Hashable:
+    if torch.is_tensor(value) and value.layout == torch.strided and not value.is_meta:
+        flat = value.detach().flatten()
+        some = flat[:: len(flat) // _MOST_READ + 1].clone()
+        return value.shape, hash(some.cpu().view(torch.uint8).numpy().tobytes())
+    if isinstance(value, int | float | str):
+        return repr(value)
+    return (
+        tuple(_fingerprint(part, depth + 1) for part in _parts(value)) if depth < _DEEPEST else ()
+    )
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return list(value.values())[-64:]
+    if isinstance(value, list | tuple | deque):
+        return [len(value), *list(value)[-64:]]
+    return [] if callable(value) else list(getattr(value, "__dict__", {}).values())
+
+
+def matters(model: nn.Module, place: Place, answer: Callable[[], Hashable]) -> bool:
+    """Whether another value there changes the answer. A log or a count of calls may not."""
+    answers = []
+    for disturb in (False, True):
+        with state_restored(model), seeded():
+            module = model.get_submodule(place[0])
+            if disturb:
+                setattr(module, place[1], _disturbed(getattr(module, place[1])))
+            answers.append(answer())
+    return answers[0] != answers[1]
+
+
+def _disturbed(value: Any) -> Any:
+    if torch.is_tensor(value):
+        return ~value if value.dtype == torch.bool else value * 2 + 101
+    if isinstance(value, int | float):
+        return not value if isinstance(value, bool) else value + 1_000_003
+    if isinstance(value, dict):
+        return {key: _disturbed(part) for key, part in value.items()}
+    return type(value)(map(_disturbed, value)) if type(value) in (list, tuple) else value

@@ -1,0 +1,139 @@
+"""One trial's outputs, each held against the reference's."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+
+import numpy as np
+
+from kit.parity.comparison import OutputComparison
+from kit.parity.detections import aligned
+from kit.parity.difference import error_between, measure
+from kit.parity.rounding import Doubtful, measure_noise
+from kit.parity.tolerance import EXACT, SampleTolerance, Scales, Tolerance, share, tolerance_for
+from kit.parity.trials.plan import Trial
+from kit.render.blocks import count
+from kit.runtimes.runner import RunError, Runner
+
+Tolerances = Tolerance | Sequence[Tolerance] | None  # for the floats, for each output, or by type
+_MOST_CONVICTIONS = 3  # after which noise isn't measured again, since the verdict stands
+
+
+class Examiner:
+    def __init__(self, reference: Runner, candidate: Runner, tolerance: Tolerances) -> None:
+        self.reference, self.candidate, self.given = reference, candidate, tolerance
+        self._scales: defaultdict[int, Scales] = defaultdict(Scales)
+        self._convictions = 0
+
+    def is_random(self, name: str) -> bool:
+        """Whether both sides draw numbers for it, which can then agree only in shape."""
+        return bool(self.reference.random_outputs) and name in self.candidate.random_outputs
+
+    def outputs(self, trial: Trial) -> list[OutputComparison]:
+        """Raises RunError if the candidate fails."""
+        got, wanted = self.candidate.run(trial.arrays), trial.expected
+        if len(got) != len(wanted):
+            raise RunError(f"it gives {count(len(got), 'output')}, and should give {len(wanted)}")
+        names = self.candidate.output_names
+        if len(names) != len(got):
+            names = [f"output_{index}" for index in range(len(got))]
+        unordered = [name in self.candidate.unordered_outputs for name in names]
+        got = aligned(wanted, got, unordered)
+        found, doubtful = [], {}
+        for index, (name, ours, theirs) in enumerate(zip(names, wanted, got, strict=True)):
+            tolerance = self._tolerance(index, ours, theirs)
+            doubt = self._doubt(index, ours, theirs, tolerance)
+            used = (
+                None if doubt is None or doubt.error is None else share(doubt.error, doubt.allowed)
+            )
+            if self.is_random(name) and ours.shape == theirs.shape:
+                used = np.zeros(ours.shape)
+            found.append(_compared(name, trial, ours, theirs, tolerance, used))
+            if self.is_random(name):
+                found[-1].undecided = ours.size
+            elif doubt and found[-1].problem:
+                doubtful[index] = doubt
+
+        def shaken(seed: int) -> list[np.ndarray]:
+            outputs = self.reference.shaken(trial.arrays, seed)
+            return aligned(wanted, outputs, unordered) if len(outputs) == len(wanted) else outputs
+
+        if doubtful and self._may_be_noise(trial) and measure_noise(doubtful, shaken):
+            for index, doubt in doubtful.items():
+                found[index] = _with_noise(found[index], trial, doubt)
+        self._convictions += any(output.problem for output in found)
+        for output, is_set in zip(found, unordered, strict=True):
+            if is_set:  # a box's four sides are no class scores
+                output.top1_agreement = output.top5_agreement = None
+        return found
+
+    def _may_be_noise(self, trial: Trial) -> bool:
+        """Not if the reference moves with no other rounding at all, by chance or by its state."""
+        if self._convictions >= _MOST_CONVICTIONS or self.reference.random_outputs:
+            return False
+        with suppress(RunError):
+            pairs = zip(trial.expected, self.reference.run(trial.arrays), strict=False)
+            return not any(measure(a, b, tolerance_for(a.dtype)).problem for a, b in pairs)
+        return False
+
+    def _tolerance(self, index: int, ours: np.ndarray, theirs: np.ndarray) -> Tolerance:
+        if isinstance(self.given, Sequence):
+            return self.given[index]
+        sides = (self.reference, self.candidate), (self.candidate, self.reference)
+        types = {theirs.dtype.name}.union(*(a.types_behind(index, b) for a, b in sides))
+        usual = tolerance_for(ours.dtype, types)
+        return self.given if self.given and usual != EXACT else usual
+
+    def _doubt(
+        self, index: int, ours: np.ndarray, theirs: np.ndarray, tolerance: Tolerance
+    ) -> Doubtful | None:
+        """None for what has no noise to measure."""
+        if isinstance(tolerance, SampleTolerance) or {ours.dtype.kind, theirs.dtype.kind} & {
+            *"OSU"
+        }:
+            return None
+        if ours.shape != theirs.shape or not ours.size:
+            return Doubtful(ours, None, np.array(0), np.array(0))
+        error = error_between(ours, theirs)
+        if self.given:
+            return Doubtful(ours, error, tolerance.allowed(ours), np.array(0), strict=True)
+        scale = self._scales[index].of(ours)
+        # Numbers too small for the type are 0 on one side, and not on the other.
+        tiny = np.finfo(ours.dtype).tiny if ours.dtype.kind == "f" else 0
+        return Doubtful(
+            ours, error, tolerance.allowed(ours, scale) + tiny, 10 * tolerance.atol * scale
+        )
+
+
+def _compared(
+    name: str,
+    trial: Trial,
+    ours: np.ndarray,
+    theirs: np.ndarray,
+    tolerance: Tolerance,
+    used: np.ndarray | None,
+) -> OutputComparison:
+    found = measure(ours, theirs, tolerance, used)
+    return OutputComparison(
+        **asdict(found),
+        name=name,
+        status="failed" if found.problem else "passed",
+        dtype=ours.dtype.name,
+        tolerance=tolerance,
+        trial=trial.label,
+        reference=ours,
+        candidate=theirs,
+        used=None if used is None else np.minimum(used, 1e30).astype(np.float32),
+    )
+
+
+def _with_noise(output: OutputComparison, trial: Trial, doubt: Doubtful) -> OutputComparison:
+    ours, theirs = output.reference, output.candidate
+    if doubt.error is not None:
+        output = _compared(output.name, trial, ours, theirs, output.tolerance, doubt.used)
+    elif doubt.shape_moves:  # how many are kept depends on a tie
+        output.problem, output.status, output.tolerance_used = "", "passed", 0
+    if doubt.error is not None or doubt.shape_moves:
+        output.noise_floor, output.undecided = doubt.floor, int(doubt.undecided.sum())
+    return output

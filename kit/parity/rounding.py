@@ -1,0 +1,74 @@
+"""Telling rounding from a fault, by measuring how far the reference moves from itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kit.parity.difference import error_between
+from kit.parity.tolerance import share
+from kit.runtimes.runner import SHAKE, RunError
+
+_MOST_RUNS = 16
+_JUMP = 10  # times its tolerance. A value that moves so far was decided by a tie, or by chaos.
+_FEW = 8
+
+
+@dataclass
+class Doubtful:
+    """One output that is beyond its tolerance, and what the reference's own noise says of it."""
+
+    reference: np.ndarray
+    error: np.ndarray | None  # None if the shapes differ
+    allowed: np.ndarray
+    slack: np.ndarray  # the most that one value may borrow from the others' movement
+    strict: bool = False  # the caller set the tolerance, so only ties are excused
+
+    def __post_init__(self) -> None:
+        self.moved = np.zeros(self.reference.shape)
+        self.shape_moves = False
+
+    def add(self, shaken: np.ndarray) -> None:
+        if shaken.shape != self.reference.shape:
+            self.shape_moves = True
+        else:
+            self.moved = np.maximum(self.moved, error_between(self.reference, shaken))
+
+    @property
+    def undecided(self) -> np.ndarray:
+        return (self.moved > _JUMP * self.allowed) | self.shape_moves
+
+    @property
+    def floor(self) -> float:
+        return float(self.moved[~self.undecided].max(initial=0)) / SHAKE
+
+    @property
+    def used(self) -> np.ndarray:
+        """Each element's share of its tolerance and its noise together."""
+        if self.error is None:
+            return np.array(0 if self.shape_moves else np.inf)
+        noise = np.maximum(self.moved, np.minimum(np.median(self.moved), self.slack))
+        used = share(self.error, self.allowed + (0 if self.strict else 2 * noise))
+        # A new NaN or Inf is excused only by another.
+        excused = self.undecided & (np.isfinite(self.error) | np.isinf(self.moved))
+        return np.where(excused, 0, used)
+
+
+def measure_noise(doubtful: dict[int, Doubtful], shaken: Callable[[int], list[np.ndarray]]) -> bool:
+    """Run the reference with other rounding, until that explains the errors or stops helping."""
+    size, earlier = sum(one.reference.size for one in doubtful.values()), []
+    for seed in range(_MOST_RUNS):
+        try:
+            outputs = shaken(seed)
+        except RunError:
+            return bool(seed)
+        for index, one in doubtful.items():
+            one.add(outputs[index] if index < len(outputs) else np.empty((0,) * 9))
+        earlier.append(left := sum(int((one.used > 1).sum()) for one in doubtful.values()))
+        # A rare flip needs the right draw. Errors all over that two runs don't touch are a fault.
+        hopeless = (
+            seed % 2 and left > max(_FEW, size // 100) and left > 0.8 * earlier[max(seed - 2, 0)]
+        )
+        if not left or hopeless:
+            break
+    return True
