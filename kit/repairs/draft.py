@@ -57,6 +57,7 @@ class Draft:
         self.repaired, repairs = self.file.copy(), len(self.changes)
         self.changes += pinning.pin(self.file, wishes.shapes)
         self._rebatch(wishes.batch, holds_batch)
+        fresh = len(self.changes) if self.plan else None  # re-batching stores every shape
         if holds_batch and not at_once:
             self._repair(examine(self.file))
         if wishes.opset:
@@ -67,7 +68,7 @@ class Draft:
             self.changes += libraries.simplify(self.file)
         self.only_repaired = len(self.changes) == repairs
         progress.step("Storing shapes")
-        bare = store_shapes(self.file, refresh=bool(self.changes))
+        bare = store_shapes(self.file, refresh=len(self.changes) not in (0, fresh))
         if (added := len(without_shape(original.model)) - len(bare)) > 0:
             self.changes.append(f"shapes are stored for {count(added, 'more value')}")
 

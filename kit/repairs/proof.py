@@ -102,7 +102,10 @@ class Verifier:
     def _runner_of(self, file: OnnxFile, label: str) -> Runner:
         """The file, at the batch that it was made for where the fix changed that."""
         plan = self.draft.plan
-        if plan or file is not self.original:
+        restated = plan and (
+            plan.batch != declared_batch(file, plan.axes) or self.draft.mender.made
+        )
+        if restated or file is not self.original:
             file = file.copy()
             if plan:
                 declare_batch(file, plan.axes, plan.batch)

@@ -7,6 +7,7 @@ import onnxruntime as ort
 from kit.diagnosis.rules.batch import batch_findings
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.propagation import ShapeEngine
+from kit.graph.walk import name_nodes
 
 
 def save(folder, text, opset=17, ir=8, name="net.onnx", **weights):
@@ -40,6 +41,7 @@ def noise(*shape):
 
 def findings(path, batch=3):
     file = OnnxFile.open(path)
+    name_nodes(file.model)
     shapes = {
         port.name: tuple(size if isinstance(size, int) else batch for size in port.shape)
         for port in file.inputs
