@@ -5,6 +5,7 @@ import onnx
 import pytest
 import torch
 import torchvision
+from detecting import slim_mask_rcnn
 
 import kit
 from kit.course.puzzles.mistakes import Mistake
@@ -33,14 +34,15 @@ def test_a_finding_gives_the_module_and_the_line(tmp_path):
     assert finding.module == "down.2" and "max_pool2d" in finding.source.code
 
 
-@pytest.mark.parametrize("name", ["shufflenet_v2_x0_5", "maskrcnn_resnet50_fpn"])
+@pytest.mark.parametrize("name", ["shufflenet_v2_x0_5", "mask_rcnn"])
 def test_no_false_error_with_dynamic_sizes(tmp_path, name):
     if detector := name.startswith("mask"):
-        options = {"weights_backbone": None, "min_size": 64, "max_size": 96}
+        model = slim_mask_rcnn(min_size=64, max_size=96)
         example, axes = [torch.rand(3, 64, 64)], {1: "h", 2: "w"}
     else:
-        options, example, axes = {}, torch.rand(1, 3, 64, 64), {0: "n", 2: "h", 3: "w"}
-    model, path = torchvision.models.get_model(name, **options).eval(), tmp_path / "model.onnx"
+        model = torchvision.models.get_model(name).eval()
+        example, axes = torch.rand(1, 3, 64, 64), {0: "n", 2: "h", 3: "w"}
+    path = tmp_path / "model.onnx"
     torch.onnx.export(
         model,
         (example,),

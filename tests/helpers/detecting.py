@@ -2,9 +2,24 @@
 
 import numpy as np
 import torch
+from torchvision import models, ops
+from torchvision.models.detection import backbone_utils, faster_rcnn, mask_rcnn
 from toy_models import run_file
 
 from kit.core.datafiles import fit_picture, sample_photo
+
+
+def slim_mask_rcnn(**options):
+    """torchvision's Mask R-CNN with all its stages, on a shallow backbone and narrow heads."""
+    body = models.ResNet(models.resnet.BasicBlock, [1] * 4, norm_layer=ops.FrozenBatchNorm2d)
+    stages = {f"layer{index + 1}": str(index) for index in range(4)}
+    backbone = backbone_utils.BackboneWithFPN(body, stages, [64, 128, 256, 512], 32)
+    heads = {
+        "box_predictor": faster_rcnn.FastRCNNPredictor(1024, 5),
+        "mask_head": mask_rcnn.MaskRCNNHeads(32, (32, 32), 1),
+        "mask_predictor": mask_rcnn.MaskRCNNPredictor(32, 32, 5),
+    }
+    return mask_rcnn.MaskRCNN(backbone, **heads, **options).eval()
 
 
 def photos(scale=1.0):

@@ -21,6 +21,8 @@ from kit.course.teaching import lab
 
 pytest.importorskip("jupyterlab")
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+# pip builds the same wheel from the repository, so what it installs needs to be run only once.
+once = pytest.mark.parametrize("home", [built_wheel], indirect=True)
 
 
 @pytest.fixture(scope="module", params=[built_wheel, git_url])
@@ -52,6 +54,7 @@ def test_every_file_of_the_package_is_installed(home):
     assert Path(subprocess.check_output(script, cwd=home, text=True).strip()).is_relative_to(site)
 
 
+@once
 def test_export_and_check(home):
     for arguments in (["export", "gallery:mlp", "-o", "a b.onnx"], ["check", "a b.onnx"]):
         with onnx_kit(home, *arguments, "--json") as command:
@@ -59,6 +62,7 @@ def test_export_and_check(home):
         assert command.returncode == 0
 
 
+@once
 def test_lab_starts_on_the_first_notebook_and_stops_when_told(home):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -77,13 +77,13 @@ def test_a_fixed_batch_becomes_dynamic(tmp_path, build, dynamo, traced):
 
 def test_yolov5_switched_to_batch_8(tmp_path):
     model = yolo.YoloV5s()
-    path = exported(model, (1, 3, 640, 640), tmp_path / "yolov5s.onnx")
+    path = exported(model, (1, 3, 160, 160), tmp_path / "yolov5s.onnx")
     edited = onnx.load(path)
     edited.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 8
     onnx.save(edited, path)
     result = fix(path)
     assert [error.code for error in result.before.errors] == ["batch-fixed-inside"]
-    assert result.proof == "stacked" and result.after.outputs[0].shape == (8, 25200, 85)
+    assert result.proof == "stacked" and result.after.outputs[0].shape == (8, 1575, 85)
 
 
 def test_yolov3_tiny_with_an_unpadded_pool(tmp_path):
@@ -97,7 +97,7 @@ def test_yolov3_tiny_with_an_unpadded_pool(tmp_path):
 
 
 def test_yolov7_with_no_stored_shapes(tmp_path):
-    path = exported(yolo.YoloV7Tiny(), (1, 3, 640, 640), tmp_path / "yolov7.onnx")
+    path = exported(yolo.YoloV7Tiny(), (1, 3, 160, 160), tmp_path / "yolov7.onnx")
     assert not onnx.load(path).graph.value_info
     result = fix(path)
     graph = onnx.load(result.path).graph

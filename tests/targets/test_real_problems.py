@@ -1,4 +1,4 @@
-"""Four problems that people have had, each at full size and with the real converter."""
+"""Four problems that people have had, each with the whole network and the real converter."""
 
 import onnx
 import pytest
@@ -11,8 +11,8 @@ from kit.models.gallery import yolo
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
-def exported(model, path, **options):
-    images = torch.rand(1, *model.input_size)
+def exported(model, path, size=None, **options):
+    images = torch.rand(1, *(size or model.input_size))
     torch.onnx.export(
         model.eval(), (images,), path, input_names=["images"], dynamo=False, **options
     )
@@ -21,18 +21,18 @@ def exported(model, path, **options):
 
 def test_yolov5_with_input_batch_8_and_output_batch_1(needs, tmp_path):
     needs("tensorrt")
-    path = exported(yolo.YoloV5s(), tmp_path / "yolov5s.onnx")
+    path = exported(yolo.YoloV5s(), tmp_path / "yolov5s.onnx", (3, 160, 160))
     edited = onnx.load(path)
     edited.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 8
     onnx.save(edited, path)
     report = kit.check(path, target="tensorrt")
     assert report.status == "failed" and report.outputs[0].shape[0] == 1
     (error,) = report.errors
-    assert "Reshaping [8,255,80,80] to [1,3,85,80,80]" in error.message
+    assert "Reshaping [8,255,20,20] to [1,3,85,20,20]" in error.message
     assert "is the batch" in error.reason and "batch=8" in error.suggestion
     result = kit.convert(kit.fix(path), "tensorrt")
     assert result.status == "inconclusive", result
-    assert [port.shape for port in result.outputs] == [(8, 25200, 85)]
+    assert [port.shape for port in result.outputs] == [(8, 1575, 85)]
     assert result.path.stat().st_size > path.stat().st_size / 2
 
 
@@ -52,13 +52,12 @@ def test_yolov3_tiny_with_an_unpadded_pool(needs, tmp_path):
 
 def test_yolov3_spp_reaches_core_ml_with_its_slices(needs, tmp_path):
     needs("coreml")
-    model = yolo.YoloV3Spp()
-    path = exported(model, tmp_path / "spp.onnx", opset_version=11)
+    model, height, width = yolo.YoloV3Spp(), 160, 160
+    path = exported(model, tmp_path / "spp.onnx", (3, height, width), opset_version=11)
     assert sum(node.op_type == "Slice" for node in onnx.load(path).graph.node) >= 9
     result = kit.convert(path, "coreml")
     assert result.status != "failed", result
     assert "the opset is now 13, was 11" in result.changes
-    _, height, width = model.input_size
     boxes = sum(3 * (height // stride) * (width // stride) for stride in (8, 16, 32))
     assert [port.shape for port in result.outputs] == [(1, boxes, 85)]
     package = result.path / "Data/com.apple.CoreML"
