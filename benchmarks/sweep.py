@@ -116,7 +116,7 @@ def file_is_right(model: torch.nn.Module, inputs: kit.Inputs, path: Path) -> boo
         data.append(
             torch.rand(shape) if like.is_floating_point() else torch.randint(low, high + 1, shape)
         )
-    args, kwargs = inputs.arguments_with(data)
+    args, kwargs = inputs.arguments.arguments_with(data)
     with torch.no_grad():
         wanted = [tensor.numpy() for tensor in tensors(model(*args, **kwargs))]
     try:
@@ -143,7 +143,8 @@ def try_one(source: str) -> tuple[str, str, str]:
     model = build(source)
     try:
         with borrowed(model):
-            inputs = find_inputs(model)
+            found = find_inputs(model)
+        inputs = kit.Inputs(found.args, found.kwargs, found.tensors)
     except kit.KitError as error:
         return "none", "failed", str(error).splitlines()[-3].strip()
     found = ", ".join("x".join(map(str, shape)) for shape in inputs.shapes)

@@ -1,4 +1,4 @@
-"""The line to change after a failed export, and the usual way to rewrite it."""
+"""The line to change after a failed export. Advice is given only if an experiment supports it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,17 +11,23 @@ from kit.core.process.quiet import captured
 from kit.core.signature import Signature
 from kit.core.source import SourceLine
 from kit.exporting.attempts import Attempts, NoFile, WrongFile
-from kit.exporting.result import Export
-from kit.exporting.verifying import BRANCH
+from kit.exporting.verifying import BRANCH, RARE_TYPE
+from kit.graph.onnx_file import OnnxFile
 from kit.models.calling.escapes import WatchedRunner
-from kit.runtimes.runner import RunError
+from kit.models.calling.torch_runner import to_array
+from kit.models.watching.reference import ModelReference
+from kit.parity.difference import agree
+from kit.runtimes.onnx_runtime import OrtRunner
+from kit.runtimes.runner import RunError, Runner
 
+Advice = tuple[SourceLine | None, str]
 BATCH_OF_ONE = "where a shape starts with 1, write x.shape[0]; or export with dynamic=None"
 _LOOP = (
     "this line runs once for each item of {axis}, and a graph keeps the example's count. "
     "Work on the whole tensor at once (or use torch.vmap), or leave {axis} fixed"
 )
-_RARE_TYPE = "ONNX Runtime runs few operators in {dtype}. Export model.float()"
+_RANDOM = "draw random numbers outside, and pass them in"
+_STATE = "pass what the model keeps between calls as an input, and return its new value"
 _UNSUPPORTED = (
     "ONNX has no counterpart of {operation} here. Try a newer opset, write it with other "
     "operators, or move it outside the model"
@@ -35,43 +41,78 @@ _SIZE = (
 def explain(best: NoFile | WrongFile, attempts: Attempts) -> None:
     """Give the error or the result its line and its advice."""
     ends = [a.error if isinstance(a, NoFile) else a.result for a in attempts.made]
+    errors = [end for end in ends if isinstance(end, ExportError)]
     reasons = [end.reason if isinstance(end, ExportError) else end.message for end in ends]
-    axis, verifier = None if isinstance(best, NoFile) else best.failing_axis, attempts.verifier
-    rare = verifier.watched.float_types & {"bfloat16", "float64"}
-    unloadable = any(isinstance(end, Export) and not end.comparison.trials for end in ends)
-    if rare and (unloadable or foreign_text.mentions(" ".join(reasons), "bfloat16")):
-        source, advice = None, _RARE_TYPE.format(dtype=min(rare))
-    else:
-        with captured(attempts.log):
-            source, advice = _advise(verifier.watched, verifier.plan.signature, reasons, axis)
+    runner, signature = attempts.verifier.watched, attempts.verifier.plan.signature
+    with captured(attempts.log):
+        runner.run(signature.examples)
+        found = _of_wrong_file(best, runner, signature) if isinstance(best, WrongFile) else None
+        source, advice = found or _of_refusals(runner, errors, reasons) or (None, "")
     end = best.error if isinstance(best, NoFile) else best.result
     end.source = source or next((other.source for other in ends if other.source), None)
     end.advice = advice or end.advice
 
 
-def _advise(
-    runner: WatchedRunner, signature: Signature, reasons: Sequence[str], failing_axis: str | None
-) -> tuple[SourceLine | None, str]:
-    """`reasons` are the attempts' errors; `failing_axis` is one at whose other sizes it failed."""
-    example = signature.examples
-    runner.run(example)
-    for reason in filter(foreign_text.is_unsupported, reasons):
-        for operation in foreign_text.operators_in(reason):
-            if operation in runner.operations:
-                return runner.operations[operation], _UNSUPPORTED.format(operation=operation)
-    if failing_axis and (line := _loop_over(runner, signature, failing_axis)):
-        return line, _LOOP.format(axis=failing_axis)
-    if runner.readings:
-        varied = [line for line, seen in runner.readings.items() if len(seen) > 1]
-        if varied or not failing_axis:
-            return next(iter(varied or runner.readings)), BRANCH
-    if failing_axis:
-        return runner.operations.get("squeeze"), _SIZE.format(axis=failing_axis)
-    if any(map(foreign_text.is_unsupported, reasons)):
-        return None, _UNSUPPORTED.format(operation="this operation")
-    if random := next((name for name in runner.operations if "rand" in name), None):
-        return runner.operations[random], "draw random numbers outside, and pass them in"
-    return None, ""
+def _of_refusals(
+    runner: WatchedRunner, errors: Sequence[ExportError], reasons: Sequence[str]
+) -> Advice | None:
+    """What an exporter or the runtime refused, held against what the model really did."""
+    if "bfloat16" in runner.float_types and foreign_text.mentions(" ".join(reasons), "bfloat16"):
+        return None, RARE_TYPE
+    unsupported = list(filter(foreign_text.is_unsupported, reasons))
+    for operation in (name for reason in unsupported for name in foreign_text.operators_in(reason)):
+        if operation in runner.operations:
+            return runner.operations[operation], _UNSUPPORTED.format(operation=operation)
+    if len(errors) == len(reasons):  # a file that is merely wrong has had its own experiment
+        reading = {(line.file, line.line) for line in runner.readings}
+        for source in (error.source for error in errors):
+            if source and (source.file, source.line) in reading:
+                return source, BRANCH
+    return (None, _UNSUPPORTED.format(operation="this operation")) if unsupported else None
+
+
+def _of_wrong_file(wrong: WrongFile, runner: WatchedRunner, signature: Signature) -> Advice | None:
+    comparison, axis = wrong.result.comparison, wrong.failing_axis
+    if (trial := comparison.telling_trial) is None:
+        return None
+    if comparison.state:
+        return None, _STATE
+    reference, file = ModelReference(wrong.job.runner), OrtRunner(OnnxFile.open(wrong.result.path))
+    reference.observe(trial.arrays)
+    if reference.random_outputs:
+        return next((at for name, at in runner.operations.items() if "rand" in name), None), _RANDOM
+    if axis and (line := _loop_over(runner, signature, axis)):
+        return line, _LOOP.format(axis=axis)
+    got = []
+    with suppress(RunError):
+        got = file.run(trial.arrays)
+    frozen = reference.frozen_decision(list(map(to_array, wrong.job.tensors)), trial.arrays, got)
+    if frozen and frozen.kind == "branch" and (got or not axis):
+        return frozen.source, BRANCH
+    if axis and (frozen or not got or _is_right_in_pieces(wrong, reference, file, signature)):
+        return frozen.source if frozen else runner.operations.get("squeeze"), _SIZE.format(
+            axis=axis
+        )
+    return None
+
+
+def _is_right_in_pieces(
+    wrong: WrongFile, model: Runner, file: Runner, signature: Signature
+) -> bool:
+    """Whether the data that failed passes at a size that passed. If not, the size is innocent."""
+    axis, comparison = str(wrong.failing_axis), wrong.result.comparison
+    trial = comparison.telling_trial
+    assert trial
+    size = next(row.sizes[axis] for row in comparison.trials if not row.problem)
+    with suppress(RunError):
+        for start in range(0, trial.sizes[axis], size)[:8]:
+            piece = list(trial.arrays)
+            for index, tensor in enumerate(signature):
+                for along in (a for a, name in tensor.dynamic.items() if name == axis):
+                    piece[index] = piece[index].take(range(start, start + size), along, mode="wrap")
+            if not agree(model.run(piece), file.run(piece)):
+                return False
+    return True
 
 
 def _loop_over(runner: WatchedRunner, signature: Signature, axis: str) -> SourceLine | None:

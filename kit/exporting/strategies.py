@@ -90,7 +90,7 @@ def _until_usable(strategies: tuple[Strategy, ...], attempts: Attempts) -> None:
         attempts.made.append(attempt)
         said = attempt.error.log if isinstance(attempt, NoFile) else attempt.result.message
         attempts.log.write(f"{said}\n")
-        if isinstance(attempt, UsableFile):
+        if isinstance(attempt, UsableFile) and attempt.result.comparison.trials:
             return
 
 

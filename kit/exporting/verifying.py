@@ -9,7 +9,7 @@ from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import opsets_of
 from kit.models.calling.escapes import WatchedRunner
 from kit.models.watching.reference import ModelReference
-from kit.parity.compare import compare_with
+from kit.parity.compare import NO_KERNEL, compare_with
 from kit.parity.doubts import BRANCH_UNTRIED
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials.plan import Plan
@@ -18,6 +18,8 @@ BRANCH = (
     "Python decides here from a tensor's value, and a graph keeps only one outcome. "
     "Use torch.where(condition, a, b) or torch.cond, and keep .item() and .numpy() out of forward"
 )
+RARE_TYPE = "ONNX Runtime runs few operators in this type on a CPU. Export model.float()"
+_ADVICE = ((BRANCH_UNTRIED, BRANCH), (NO_KERNEL, RARE_TYPE))
 
 
 class Verifier:
@@ -49,7 +51,7 @@ class Verifier:
             comparison,
             stage="verification" if failed else None,
             source=comparison.source,
-            advice=BRANCH if BRANCH_UNTRIED in comparison.message else "",
+            advice=next((text for sign, text in _ADVICE if sign in comparison.message), ""),
         )
 
     def failing_axis(self, result: Export) -> str | None:
@@ -58,6 +60,6 @@ class Verifier:
         for name in self.plan.sizes:
             failing = {trial.sizes[name] for trial in trials if trial.problem}
             passing = {trial.sizes[name] for trial in trials if not trial.problem}
-            if failing and len(passing) <= 1 + len(failing) and not failing & passing:
+            if failing and 0 < len(passing) <= 1 + len(failing) and not failing & passing:
                 return name
         return None

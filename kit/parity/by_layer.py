@@ -16,7 +16,7 @@ from kit.parity.layers.onset import find_onset
 from kit.parity.layers.rows import LayerComparison
 from kit.parity.layers.tapped import Tapped
 from kit.parity.tolerance import tolerance_for
-from kit.parity.trials.plan import Trial
+from kit.parity.trials.maker import Trial
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError, Runner
 

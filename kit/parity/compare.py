@@ -19,6 +19,7 @@ from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.opening import open_to_run
 from kit.runtimes.runner import NoKernel, RunError
 
+NO_KERNEL = "ONNX Runtime can't run the file"
 _RARE_TYPES = {"bfloat16", "float64"}
 
 
@@ -83,10 +84,7 @@ def _unloadable(error: RunError, file: OnnxFile, reference: str, candidate: str)
     types = {dtype_name(tensor.data_type) for tensor in all_tensors(file.model)}
     rare = _RARE_TYPES & (types | {port.dtype for port in file.inputs})
     if rare and isinstance(error, NoKernel):
-        message = (
-            f"Not verified: ONNX Runtime runs few operators in {min(rare)} on a CPU ({error}). "
-            "To verify the model's logic, export model.float()."
-        )
+        message = f"Not verified: {NO_KERNEL} in {min(rare)}: {error}"
         return Comparison("inconclusive", message, reference, candidate)
     message = f"ONNX Runtime can't load the file: {error}"
     return Comparison("failed", message, reference, candidate, source=error.source)

@@ -13,7 +13,7 @@ from kit.parity.difference import Difference
 from kit.parity.layers.causes import Cause
 from kit.parity.layers.rows import LayerComparison
 from kit.parity.tolerance import Tolerance
-from kit.parity.trials.plan import Trial
+from kit.parity.trials.maker import Trial
 from kit.parity.worst_samples import SampleResult, worst_table
 from kit.render.blocks import Block, Fields, Folded, Note, Plot, Table, Verdict, count
 from kit.render.result import NOT_JSON, Result, Status

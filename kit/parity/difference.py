@@ -1,11 +1,12 @@
 """How two arrays differ."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from kit.core.specs import shape_text
-from kit.parity.tolerance import Tolerance
+from kit.parity.tolerance import Tolerance, tolerance_for
 
 
 @dataclass
@@ -79,6 +80,12 @@ def measure(
             f"{error.size:,} values beyond the tolerance"
         )
     return found
+
+
+def agree(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> bool:
+    """Whether two lists of outputs are equal, within the usual tolerance of their types."""
+    pairs = zip(ours, theirs, strict=False)
+    return not any(measure(a, b, tolerance_for(a.dtype)).problem for a, b in pairs)
 
 
 def _top_agreement(reference: np.ndarray, candidate: np.ndarray, k: int) -> float:

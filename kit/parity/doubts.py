@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from kit.core.source import SourceLine
 from kit.parity.comparison import Comparison
-from kit.parity.difference import measure
-from kit.parity.tolerance import tolerance_for
+from kit.parity.difference import agree
 from kit.parity.trials.data import integer_range
 from kit.parity.trials.plan import Plan
 from kit.parity.trials.reach import Seen
@@ -99,16 +98,14 @@ def _name(seen: Seen) -> str:
 
 def _other_side_matters(plan: Plan, seen: Seen) -> bool:
     """It doesn't if it only raises, or changes nothing."""
-    if not isinstance(next(iter(seen.outcomes)), bool):
+    (outcome,), example = seen.outcomes, plan.signature.examples
+    if not isinstance(outcome, bool):
         return seen.decision.kind == "branch"
     try:
-        usual, other = (
-            plan.reference.turned(plan.signature.examples, key) for key in (None, seen.decision.key)
-        )
+        other = plan.reference.forced(example, {seen.decision.key: not outcome})
+        return not agree(plan.reference.forced(example, {}), other)
     except RunError:
         return False
-    pairs = zip(usual, other, strict=False)
-    return any(measure(a, b, tolerance_for(a.dtype)).problem for a, b in pairs)
 
 
 def _for_lack_of_memory(plan: Plan, result: Comparison) -> list[str]:

@@ -11,7 +11,8 @@ from kit.parity.difference import measure
 from kit.parity.interface import align
 from kit.parity.outputs import Examiner, Tolerances
 from kit.parity.tolerance import EXACT
-from kit.parity.trials.plan import Plan, Trial
+from kit.parity.trials.maker import Trial
+from kit.parity.trials.plan import Plan
 from kit.parity.worst_samples import results_for
 from kit.render.blocks import count, listed
 from kit.runtimes.runner import RunError, Runner

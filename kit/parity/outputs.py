@@ -9,10 +9,10 @@ import numpy as np
 
 from kit.parity.comparison import OutputComparison
 from kit.parity.detections import aligned
-from kit.parity.difference import error_between, measure
+from kit.parity.difference import agree, error_between, measure
 from kit.parity.rounding import Doubtful, measure_noise
 from kit.parity.tolerance import EXACT, SampleTolerance, Scales, Tolerance, share, tolerance_for
-from kit.parity.trials.plan import Trial
+from kit.parity.trials.maker import Trial
 from kit.render.blocks import count
 from kit.runtimes.runner import RunError, Runner
 
@@ -53,7 +53,9 @@ class Examiner:
             if self.is_random(name):
                 found[-1].undecided = ours.size
             elif doubt and found[-1].problem:
-                doubtful[index] = doubt
+                # A tolerance that the caller set is meant as it is, but for ties.
+                if not self.given or unordered[index] or ours.dtype.kind != "f":
+                    doubtful[index] = doubt
 
         def shaken(seed: int) -> list[np.ndarray]:
             outputs = self.reference.shaken(trial.arrays, seed)
@@ -73,8 +75,7 @@ class Examiner:
         if self._convictions >= _MOST_CONVICTIONS or self.reference.random_outputs:
             return False
         with suppress(RunError):
-            pairs = zip(trial.expected, self.reference.run(trial.arrays), strict=False)
-            return not any(measure(a, b, tolerance_for(a.dtype)).problem for a, b in pairs)
+            return agree(trial.expected, self.reference.run(trial.arrays))
         return False
 
     def _tolerance(self, index: int, ours: np.ndarray, theirs: np.ndarray) -> Tolerance:
@@ -97,13 +98,14 @@ class Examiner:
             return Doubtful(ours, None, np.array(0), np.array(0))
         error = error_between(ours, theirs)
         if self.given:
-            return Doubtful(ours, error, tolerance.allowed(ours), np.array(0), strict=True)
+            return Doubtful(
+                ours, error, tolerance.allowed(ours), tolerance_for(ours.dtype).allowed(ours)
+            )
         scale = self._scales[index].of(ours)
         # Numbers too small for the type are 0 on one side, and not on the other.
         tiny = np.finfo(ours.dtype).tiny if ours.dtype.kind == "f" else 0
-        return Doubtful(
-            ours, error, tolerance.allowed(ours, scale) + tiny, 10 * tolerance.atol * scale
-        )
+        allowed = tolerance.allowed(ours, scale) + tiny
+        return Doubtful(ours, error, allowed, allowed, 10 * tolerance.atol * scale)
 
 
 def _compared(
@@ -135,5 +137,5 @@ def _with_noise(output: OutputComparison, trial: Trial, doubt: Doubtful) -> Outp
     elif doubt.shape_moves:  # how many are kept depends on a tie
         output.problem, output.status, output.tolerance_used = "", "passed", 0
     if doubt.error is not None or doubt.shape_moves:
-        output.noise_floor, output.undecided = doubt.floor, int(doubt.undecided.sum())
+        output.noise_floor, output.undecided = doubt.floor, doubt.unjudged
     return output

@@ -11,6 +11,7 @@ from kit.runtimes.runner import SHAKE, RunError
 
 _MOST_RUNS = 16
 _JUMP = 10  # times its tolerance. A value that moves so far was decided by a tie, or by chaos.
+_FURTHER = 30
 _FEW = 8
 
 
@@ -21,8 +22,10 @@ class Doubtful:
     reference: np.ndarray
     error: np.ndarray | None  # None if the shapes differ
     allowed: np.ndarray
-    slack: np.ndarray  # the most that one value may borrow from the others' movement
-    strict: bool = False  # the caller set the tolerance, so only ties are excused
+    usual: np.ndarray  # what the kit's own tolerance allows
+    # The most that one value may borrow from the others' movement. None if the caller set the
+    # tolerance, which excuses only ties.
+    slack: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.moved = np.zeros(self.reference.shape)
@@ -36,7 +39,13 @@ class Doubtful:
 
     @property
     def undecided(self) -> np.ndarray:
-        return (self.moved > _JUMP * self.allowed) | self.shape_moves
+        return (self.moved > _JUMP * np.maximum(self.allowed, self.usual)) | self.shape_moves
+
+    @property
+    def unjudged(self) -> int:
+        """How many of the undecided values differ. Those that agree don't do so by chance."""
+        differs = True if self.error is None else self.error > self.allowed
+        return int((self.undecided & differs).sum())
 
     @property
     def floor(self) -> float:
@@ -47,11 +56,15 @@ class Doubtful:
         """Each element's share of its tolerance and its noise together."""
         if self.error is None:
             return np.array(0 if self.shape_moves else np.inf)
-        noise = np.maximum(self.moved, np.minimum(np.median(self.moved), self.slack))
-        used = share(self.error, self.allowed + (0 if self.strict else 2 * noise))
-        # A new NaN or Inf is excused only by another.
-        excused = self.undecided & (np.isfinite(self.error) | np.isinf(self.moved))
-        return np.where(excused, 0, used)
+        allowed = self.allowed
+        if self.slack is not None:
+            allowed = allowed + 2 * np.maximum(
+                self.moved, np.minimum(np.median(self.moved), self.slack)
+            )
+        # Any index may win a tie. A float may be as far off as it jumps, give or take.
+        within = self.error <= _FURTHER * self.moved if self.reference.dtype.kind == "f" else True
+        excused = self.shape_moves | (self.undecided & within)
+        return np.where(excused, 0, share(self.error, allowed))
 
 
 def measure_noise(doubtful: dict[int, Doubtful], shaken: Callable[[int], list[np.ndarray]]) -> bool:

@@ -86,8 +86,8 @@ class Runner:
     def observe(self, arrays: Arrays) -> tuple[list[np.ndarray], list[Decision]]:
         return self.run(arrays), self.decisions(arrays)
 
-    def turned(self, arrays: Arrays, key: Hashable) -> list[np.ndarray]:
-        """The outputs with one decision forced the other way. Raises RunError."""
+    def forced(self, arrays: Arrays, results: Mapping[Hashable, Any]) -> list[np.ndarray]:
+        """The outputs when some decisions, by key, get these results. Raises RunError."""
         raise RunError("its decisions can't be forced")
 
     def shaken(self, arrays: Arrays, seed: int) -> list[np.ndarray]:

@@ -227,7 +227,7 @@ def test_a_dict_of_tensors_names_the_inputs(path):
 
 def test_a_type_that_the_runtime_lacks_is_named(path):
     result = kit.export(nn.Conv2d(3, 2, 3).double(), "1x3x8x8", path)
-    assert result.status == "failed"
+    assert result.status == "inconclusive" and "float64" in result.message
     assert "model.float()" in result.advice
 
 

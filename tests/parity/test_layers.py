@@ -164,7 +164,7 @@ def test_swapped_inputs(file):
     body = "r = Tanh(a)  y = Sub(r, b)"
     ours, theirs = (
         file("a", body, "float[2,8] a, float[2,8] b"),
-        file("b", body, "float[2,8] b, float[2,8] a"),
+        file("b", "r = Tanh(q)  y = Sub(r, p)", "float[2,8] p, float[2,8] q"),
     )
     assert kit.compare(ours, theirs, layers=True).cause.code == "swapped-inputs"
 
@@ -188,7 +188,10 @@ def test_rounding_that_builds_up_blames_no_layer(exported):
     for layer in model[::2]:
         nn.init.normal_(layer.weight, std=0.5)
     x = torch.randn(2, 64)
-    result = kit.compare(model.eval(), exported(model, x), x, layers=True)
+    path = exported(model.eval(), x)
+    result = kit.compare(model, path, x, layers=True)
+    assert result.status != "failed" and result.output().noise_floor
+    result = kit.compare(model, path, x, layers=True, tolerance=kit.Tolerance(1e-5, 1e-6))
     assert (result.status, result.first_divergence, result.cause.code) == (
         "failed",
         None,

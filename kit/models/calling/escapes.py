@@ -1,7 +1,9 @@
 """Where a model's numbers and sizes escape into Python, which an exporter can't follow."""
 
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -45,9 +47,7 @@ class _Reads(Following):
         result, name, notes = run(), operation.name, self.notes
         frame: Any = operation.caller
         if name == "__len__":
-            while frame := frame.f_back:  # len(boxes) may reach the tensor through Boxes.__len__
-                if is_model_code(frame.f_code.co_filename):
-                    notes.length_readers[id(frame.f_globals)] = frame.f_globals
+            notes.length_readers |= callers_of(frame)
         if not (operation.behind and (source := source_of_frame(frame))):
             return result
         if made_by(operation, result):
@@ -59,6 +59,12 @@ class _Reads(Following):
             reading = result if isinstance(result, bool) else hash(np.asarray(result).tobytes())
             notes.readings.setdefault(source, set()).add(reading)
         return result
+
+
+def callers_of(frame: FrameType) -> dict[int, dict[str, Any]]:
+    """The globals of all model code on the stack: len(boxes) may go through Boxes.__len__."""
+    frames = (caller for caller, _ in traceback.walk_stack(frame))
+    return {id(f.f_globals): f.f_globals for f in frames if is_model_code(f.f_code.co_filename)}
 
 
 @contextmanager

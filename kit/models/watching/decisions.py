@@ -1,9 +1,8 @@
 """Noting each decision of one call: Python's on values and sizes, and the tensors' thresholds."""
 
-import operator
-import sys
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -11,8 +10,9 @@ import numpy as np
 import torch
 
 from kit.core.source import SourceLine, is_model_code, source_of_frame
-from kit.models.calling.escapes import READS_SHAPE, READS_VALUES
+from kit.models.calling.escapes import READS_SHAPE, READS_VALUES, callers_of
 from kit.models.calling.following import Following, Operation
+from kit.models.watching.numbers import reporting
 from kit.runtimes.graph_decisions import threshold
 from kit.runtimes.runner import Decision
 
@@ -24,68 +24,37 @@ _FIXED_CLIPS = {"relu6": (0, 6), "hardswish": (-3, 3), "hardsigmoid": (-3, 3)}
 _MOST_REPEATS = 32  # of one line that are told apart
 
 
-class Size(int):
-    """A size that reports what it is compared with."""
-
-    watcher: "Deciding"
-
-    __hash__ = int.__hash__
-
-    def __bool__(self) -> bool:
-        return self.watcher.sized(sys._getframe(1), int(self) != 0, int(self))
-
-    def __reduce__(self) -> tuple:
-        return int, (int(self),)
-
-
-def _compares(name: str) -> Callable[[Size, Any], Any]:
-    def compare(size: Size, other: Any) -> Any:
-        if not isinstance(other, int | float):
-            return NotImplemented
-        other = int(other) if isinstance(other, Size) else other
-        outcome = getattr(operator, name)(int(size), other)
-        return size.watcher.sized(sys._getframe(1), outcome, int(size) - other)
-
-    return compare
-
-
-def _computes(method: str) -> Callable[..., Any]:
-    def compute(size: Size, *others: Any) -> Any:
-        result = getattr(int, method)(size, *others)
-        return size.watcher.size(result) if type(result) is int else result
-
-    return compute
-
-
-for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
-    setattr(Size, f"__{_name}__", _compares(_name))
-for _name in ("add", "sub", "mul", "floordiv", "mod", "pow"):
-    setattr(Size, f"__{_name}__", _computes(f"__{_name}__"))
-    setattr(Size, f"__r{_name}__", _computes(f"__r{_name}__"))
-
-
 class Deciding(Following):
-    """`turned` is the key of a decision to force the other way."""
+    """`forced` gives some of Python's decisions, by key, another result than their own."""
 
     ends_trail = READS_SHAPE
 
-    def __init__(self, inputs: Sequence[torch.Tensor], turned: Hashable = None) -> None:
+    def __init__(self, inputs: Sequence[torch.Tensor], forced: Mapping[Hashable, Any]) -> None:
         super().__init__(inputs)
-        self.turned, self.found = turned, list[Decision]()
+        self.forced, self.found = forced, list[Decision]()
+        self.results: dict[Hashable, Any] = {}  # what Python was told, by key
         self.length_readers: dict[int, dict[str, Any]] = {}  # globals of code that calls len()
         self._repeats: Counter[Hashable] = Counter()
+        self._is_over = False
+        self._sized = partial(self._compared, frozenset())
 
-    def size(self, number: int) -> Size:
-        size = Size(number)
-        size.watcher = self
-        return size
+    def __exit__(self, *details: Any) -> None:
+        self._is_over = True  # the model may keep a size, and compare it in a later call
+        super().__exit__(*details)
 
-    def sized(self, frame: FrameType, outcome: bool, margin: float) -> bool:
-        if not is_model_code(frame.f_code.co_filename):
+    def _compared(
+        self, behind: frozenset[int], frame: FrameType, outcome: bool, margin: float
+    ) -> bool:
+        """A size was compared or, if inputs are `behind` it, a number that was read from them."""
+        if self._is_over or not is_model_code(frame.f_code.co_filename):
             return outcome
-        key, source = self._place(frame)
-        self.found.append(Decision(key, "size", "", frozenset([outcome]), source, margin=margin))
-        return outcome != (key == self.turned)
+        (key, source), outcomes = self._place(frame), frozenset([outcome])
+        if behind:
+            self.found.append(Decision(key, "branch", "", outcomes, source, behind))
+        else:
+            self.found.append(Decision(key, "size", "", outcomes, source, margin=margin))
+        self.results[key] = outcome
+        return self.forced.get(key, outcome)
 
     def _place(self, frame: Any) -> tuple[tuple, SourceLine | None]:
         """One comparison in the code, and which of this call's passes through it this is."""
@@ -101,13 +70,12 @@ class Deciding(Following):
             return run()
         self._note_bounds(operation)  # before it runs, since it may work in place
         result = run()
-        if not is_model_code(caller.f_code.co_filename):
-            if name == "__len__" and caller.f_back:
-                self.length_readers[id(caller.f_back.f_globals)] = caller.f_back.f_globals
+        if name == "__len__":
+            self.length_readers |= callers_of(caller)
         elif isinstance(result, torch.Size):
-            return torch.Size(map(self.size, result))
-        elif name in ("size", "numel") and type(result) is int:
-            return self.size(result)
+            return torch.Size([reporting(size, self._sized) for size in result])
+        elif name in ("size", "numel"):
+            return reporting(result, self._sized)
         if name in READS_VALUES:
             return self._read(operation, result)
         if name.strip("_") in _COMPARES | _TESTS and torch.is_tensor(result):
@@ -121,7 +89,10 @@ class Deciding(Following):
         is_bool = isinstance(result, bool)
         outcomes = frozenset([result if is_bool else np.asarray(result).tobytes()[:4096]])
         self.found.append(Decision(key, "branch", "", outcomes, source, operation.behind))
-        return not result if is_bool and key == self.turned else result
+        self.results[key] = result
+        told = self.forced.get(key, result)
+        is_item = operation.name == "item"  # int() and float() take nothing but the plain types
+        return reporting(told, partial(self._compared, operation.behind)) if is_item else told
 
     def _constants(self, operation: Operation) -> list[float]:
         given = [*operation.args[1:], *operation.kwargs.values()]

@@ -2,7 +2,7 @@
 
 import io
 import random
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Mapping, Set
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,7 @@ from kit.models.calling.torch_runner import TorchRunner, to_array
 from kit.models.watching import state
 from kit.models.watching.decisions import Deciding
 from kit.models.watching.shaking import shaking
+from kit.parity.difference import agree
 from kit.runtimes.runner import Arrays, Decision, RunError, Runner
 
 
@@ -52,25 +53,41 @@ class ModelReference(Runner):
     def observe(self, arrays: Arrays) -> tuple[list[np.ndarray], list[Decision]]:
         before = _random_state()
         try:
-            outputs, decisions = self._watched(arrays, None)
+            outputs, deciding = self._watched(arrays, {})
+            decisions = deciding.found
         except RunError:  # unwatched, its own error is the one that is reported
             outputs, decisions = self.run(arrays), []
         if _random_state() != before:
             self.random_outputs = set(self.output_names)
         return outputs, decisions
 
-    def turned(self, arrays: Arrays, key: Hashable) -> list[np.ndarray]:
+    def forced(self, arrays: Arrays, results: Mapping[Hashable, Any]) -> list[np.ndarray]:
         with state_restored(self.model), captured(io.StringIO()):
-            return self._watched(arrays, key)[0]
+            return self._watched(arrays, results)[0]
 
-    def _watched(self, arrays: Arrays, turned: Hashable) -> tuple[list[np.ndarray], list[Decision]]:
+    def frozen_decision(self, traced: Arrays, arrays: Arrays, got: Arrays) -> Decision | None:
+        """The first decision that `arrays` turn, if the model gives `got` with none turned."""
+        with suppress(RunError), state_restored(self.model):
+            _, first = self._watched(traced, {})
+            before = {decision.key: decision.outcomes for decision in first.found}
+            turned = [
+                decision
+                for decision in self._watched(arrays, {})[1].found
+                if decision.key in first.results and before[decision.key] != decision.outcomes
+            ]
+            if turned and (not got or agree(self.forced(arrays, first.results), got)):
+                return turned[0]
+        return None
+
+    def _watched(
+        self, arrays: Arrays, forced: Mapping[Hashable, Any]
+    ) -> tuple[list[np.ndarray], Deciding]:
         tensors = self.runner.tensors(arrays)
-        deciding = Deciding(tensors, turned)
+        deciding = Deciding(tensors, forced)
         with traceable_len(list(self._length_readers.values())), deciding:
             result = self.runner.call(tensors)
         self._length_readers |= deciding.length_readers
-        found, deciding.found = deciding.found, []  # a size that the model keeps still reports
-        return [to_array(tensor) for _, tensor in trees.result_leaves(result)], found
+        return [to_array(tensor) for _, tensor in trees.result_leaves(result)], deciding
 
     def shaken(self, arrays: Arrays, seed: int) -> list[np.ndarray]:
         tensors = self.runner.tensors(arrays)

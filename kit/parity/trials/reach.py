@@ -44,6 +44,10 @@ class Seen:
                         yield sizes, axis, zero, 1 if sizes[axis] > others[axis] else -1
 
 
+def _is_a_number(seen: Seen) -> bool:
+    return seen.decision.kind == "branch" and not seen.outcomes <= {True, False}
+
+
 class Reach:
     def __init__(self) -> None:
         self._seen: dict[tuple[int, Hashable], Seen] = {}
@@ -53,7 +57,9 @@ class Reach:
         turned = False
         for decision in decisions:
             seen = self._seen.setdefault((side, decision.key), Seen(decision, side))
-            turned |= len(seen.outcomes) == 1 and not decision.outcomes <= seen.outcomes
+            turned |= (
+                len(seen.outcomes) == 1 or _is_a_number(seen)
+            ) and not decision.outcomes <= seen.outcomes
             seen.outcomes |= decision.outcomes
             if decision.margin is not None:
                 seen.margins.append((sizes, decision.margin))
@@ -70,6 +76,11 @@ class Reach:
     def open_on_data(self) -> list[Seen]:
         counts = (seen for seen in self.one_sided("size") if seen.follows_data)
         return [*self.one_sided("branch", "threshold"), *counts]
+
+    @property
+    def reads_numbers(self) -> bool:
+        """Python may do anything with a number that it has read, so no side is the last."""
+        return any(map(_is_a_number, self._seen.values()))
 
     def constants_for(self, index: int) -> tuple[float, ...]:
         """Those that values from one input are compared with."""
@@ -101,9 +112,9 @@ class Reach:
                 yield f"data times {factor:g}", with_floats(lambda array, k=factor: array * k)
             else:
                 yield "zeros", with_floats(np.zeros_like)
-        yield "data with NaN", some(np.nan)
-        yield "data with Inf", some(np.inf)
-        yield "data with -Inf", some(-np.inf)
+        tests = (seen.decision for seen in self.one_sided("branch", "threshold"))
+        if any(test.inputs and test.constant is None for test in tests):
+            yield from ((f"data with {v}", some(float(v))) for v in ("NaN", "Inf", "-Inf"))
         yield "data with zeros", some(0)
         wanted = set(filter(None, (s.decision.constant for s in self.one_sided("threshold"))))
         for value in [1, *sorted(wanted)[:3]]:

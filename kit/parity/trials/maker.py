@@ -1,0 +1,147 @@
+"""Making one trial: drawing its data, running the reference, and noting what it reached."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from kit.core import progress
+from kit.core.process.memory import TooLarge
+from kit.core.signature import Role, Signature
+from kit.parity.trials.data import (
+    EVERY_ID,
+    SIMILAR,
+    SPECIAL,
+    UNUSUAL,
+    draw_all,
+)
+from kit.parity.trials.reach import Reach
+from kit.parity.trials.room import require_room
+from kit.parity.trials.samples import Batch
+from kit.runtimes.runner import Decision, RunError, Runner
+
+EXAMPLE = "the example"
+_LIGHT_INPUT = 50_000  # numbers per sample, below which more trials cost next to nothing
+_LIGHT_WEIGHTS = 20_000_000
+
+
+@dataclass
+class Trial:
+    data: str
+    sizes: dict[str, int]  # of every dynamic axis
+    arrays: list[np.ndarray]
+    expected: list[np.ndarray]
+    samples: Batch | None = None  # where the data is the user's own
+
+    @property
+    def label(self) -> str:
+        return f"{self.data} at {sizes_text(self.sizes)}" if self.sizes else self.data
+
+
+@dataclass
+class TrialMaker:
+    reference: Runner
+    signature: Signature
+    made_up: bool = field(default=True, kw_only=True)  # False for the user's own data alone
+    # False if the candidate's decisions can only be the reference's, as in an export.
+    watches_candidate: bool = field(default=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.sizes, self.batch_axis = self.signature.sizes, self.signature.batch
+        self.small = self.sizes | ({self.batch_axis: 1} if self.batch_axis else {})
+        self.too_large: dict[str, TooLarge] = {}  # by the sizes that were skipped
+        self.reach = Reach()
+        self.ids_tried: dict[int, set[int]] = {}  # by input
+        self.rng = np.random.default_rng(0)
+        self.output_numbers = self._not_finite = 0  # on the example
+        self._sides = [self.reference]
+        require_room(self._sides, self.signature.shapes)
+
+    def other_input(self) -> list[np.ndarray]:
+        return draw_all(self.signature, self.sizes, SIMILAR, np.random.default_rng(2))
+
+    @property
+    def weights(self) -> int:
+        return max(side.weights for side in self._sides)
+
+    @property
+    def is_light(self) -> bool:
+        return self.numbers(self.small) < _LIGHT_INPUT and self.weights < _LIGHT_WEIGHTS
+
+    def numbers(self, sizes: Mapping[str, int]) -> int:
+        return sum(map(math.prod, self.signature.shapes_at(sizes)))
+
+    def at_some_size(self, kind: str) -> list[Trial] | None:
+        """At batch 1 or, if the reference refuses that, at the example's sizes."""
+        for sizes in (self.small, self.sizes)[: 1 + (self.small != self.sizes)]:
+            with suppress(RunError):
+                return self.drawn(kind, sizes)
+        return None
+
+    def drawn(self, kind: str, sizes: dict[str, int]) -> list[Trial]:
+        """One trial, or none if there is no memory for it."""
+        if any(size < min(self.sizes[name], 1) for name, size in sizes.items()):
+            raise RunError("an axis would be empty")
+        try:
+            require_room(self._sides, self.signature.shapes_at(sizes))
+            arrays = draw_all(self.signature, sizes, kind, self.rng)
+            try:
+                return [self.trial(kind, sizes, arrays)[0]]
+            except RunError:
+                if kind in (SPECIAL, UNUSUAL, EVERY_ID) or not (tame := self._tamed(arrays, sizes)):
+                    raise
+                return [self.trial(kind, sizes, tame)[0]]
+        except TooLarge as error:
+            self.too_large.setdefault(sizes_text(sizes) or kind, error)
+            return []
+
+    def _tamed(self, arrays: list[np.ndarray], sizes: dict[str, int]) -> list[np.ndarray] | None:
+        """With the example's own integers, for those whose rules the kit doesn't know."""
+        shrunk = [size for name, size in sizes.items() if size < self.sizes[name]]
+        tame = list(arrays)
+        for index, tensor in enumerate(self.signature):
+            if tensor.example.dtype.kind == "i" and tensor.role != Role.MASK:
+                own = np.resize(tensor.example, arrays[index].shape)
+                tame[index] = np.array(own.clip(None, min(shrunk) - 1)) if shrunk else own
+        return None if all(map(np.array_equal, tame, arrays)) else tame
+
+    def trial(
+        self, kind: str, sizes: dict[str, int], arrays: list[np.ndarray], finite: bool = False
+    ) -> tuple[Trial, bool]:
+        """The trial, and whether it is the first to turn some decision."""
+        trial = Trial(kind, sizes, arrays, [])
+        progress.step(f"Comparing on {trial.label}")
+        if len(self._sides) == 1 or not self.made_up:
+            return replace(trial, expected=self.reference.run(arrays)), False
+        trial.expected, decisions = self.reference.observe(arrays)
+        if kind == EXAMPLE:
+            self.output_numbers = sum(output.size for output in trial.expected)
+            self._not_finite = _not_finite(trial.expected)
+        if finite and _not_finite(trial.expected) > self._not_finite:
+            raise RunError("runtimes don't agree on where NaN and Inf spread")
+        turned = self.reach.add(0, [*decisions, *_responses(trial)], sizes)
+        if self.watches_candidate:
+            turned |= self.reach.add(1, self._sides[1].decisions(arrays), sizes)
+        for index, tensor in enumerate(self.signature):
+            if tensor.role == Role.TOKEN_IDS:
+                self.ids_tried.setdefault(index, set()).update(arrays[index].ravel().tolist())
+        return trial, turned
+
+
+def _responses(trial: Trial) -> Iterator[Decision]:
+    """An output that never changes is a threshold that was never crossed."""
+    for index, output in enumerate(trial.expected):
+        values = np.unique(output.flat[:: output.size // 64 + 1].astype(str))
+        yield Decision(
+            ("output", index), "threshold", "", frozenset(values[:2] if output.size else ["empty"])
+        )
+
+
+def _not_finite(outputs: list[np.ndarray]) -> int:
+    return sum(int((~np.isfinite(output)).sum()) for output in outputs if output.dtype.kind == "f")
+
+
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {size}" for name, size in sizes.items())
