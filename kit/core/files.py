@@ -19,6 +19,7 @@ import psutil
 from kit.core.errors import KitError
 
 PathLike = str | os.PathLike[str]
+Stamp = tuple[int, ...] | None
 _QUOTES = ('""', "''", "“”", "‘’")
 _MACHINE = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
 _SCRATCH = re.compile(r"\.kit-(?P<machine>[0-9a-f]{8})-(?P<process>\d{1,9})-\w+")
@@ -81,6 +82,15 @@ def existing_file(path: PathLike) -> Path:
     except OSError as error:
         raise _refusal("read", found, error) from error
     return found
+
+
+def stamp_of(path: Path) -> Stamp:
+    """It changes whenever the file is written, replaced or removed."""
+    try:
+        found = path.stat()
+    except (OSError, ValueError):
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def is_among(path: Path, files: Collection[Path]) -> bool:
@@ -193,4 +203,16 @@ def replacing(destination: Path) -> Iterator[Path]:
     """
     with staging(destination) as scratch:
         yield (staged := scratch / destination.name)
-        staged.replace(destination)
+        put_in_place(staged, destination)
+
+
+def put_in_place(staged: Path, destination: Path, like: Path | None = None) -> None:
+    """Rename a finished file, with the mode of the one that it replaces, or else of `like`."""
+    # Unsynced, a power cut could leave the new name on an empty file.
+    for file in filter(Path.is_file, [staged, *staged.rglob("*")]):
+        with file.open("rb+") as stream:
+            os.fsync(stream.fileno())
+    if earlier := next((path for path in (destination, like) if path and path.exists()), None):
+        with suppress(PermissionError):  # a disk that has no modes
+            shutil.copymode(earlier, staged)
+    staged.replace(destination)

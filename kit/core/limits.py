@@ -4,6 +4,7 @@ MAX_NODES = 500_000  # with subgraphs, and with a function's nodes counted at ev
 MAX_NESTING = 64  # subgraphs and function calls inside each other
 
 MAX_LOOP_ROUNDS = 10**8  # of a Loop whose condition never ends it
+MAX_LOOP_SECONDS = 20  # for one run of a graph with a Loop, and one more for each MB of the file
 
 MAX_SPEC_CHARACTERS = 10_000  # in one line of typed shapes
 MAX_ELEMENTS = 2**40  # in one typed shape, whether or not it will be filled with numbers

@@ -25,9 +25,9 @@ from kit.graph.walk import unused_name
 from kit.models.calling.borrowing import borrowed, unwrap
 from kit.models.calling.torch_runner import TorchRunner
 from kit.models.loading.load import load_model
+from kit.models.loading.origin import weights_note
 from kit.models.probing.dynamic import with_dynamic_axes
 from kit.models.probing.example import runner_for
-from kit.models.untrained import is_untrained
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials.plan import Plan
 from kit.parity.trials.samples import Preprocess
@@ -79,8 +79,7 @@ def export(
         publish_model(result.path, final)
     result.path = final
     result.notes += filter(None, [job.runner.entry.note])
-    if is_untrained(module):
-        result.notes.append("No trained weights were loaded, so this file's answers mean nothing.")
+    result.message = f"{result.message} {weights_note(module)}".strip()
     return result
 
 

@@ -3,7 +3,7 @@
 import itertools
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import onnx
 from onnx.external_data_helper import uses_external_data
 
 from kit.core.errors import KitError
-from kit.core.files import check_destination, in_utf8, is_among
+from kit.core.files import check_destination, in_utf8, is_among, put_in_place
 from kit.core.formats import CHECKPOINTS, Format, format_of
 from kit.core.process import interrupts
 from kit.graph.onnx_file import OnnxFile, beside, location_of
@@ -35,14 +35,18 @@ def check_model_destination(path: Path, sources: Collection[Path] = ()) -> None:
 def publish_model(staged: Path, destination: Path) -> None:
     """`staged` is as `OnnxFile.save` wrote it. Its weights file, if any, is renamed to suit."""
     name = in_utf8(destination.name)
-    earlier = {file for file in _weights_of(destination) if _is_named_for(file, destination)}
-    split = _weights_of(staged)
+    # Opening a graph takes time, and without a weights file near it there is nothing to lose.
+    named = _weights_of(destination) if any(destination.parent.glob("*.data")) else ()
+    earlier = {file for file in named if _is_named_for(file, destination)}
+    split = _weights_of(staged) if any(staged.parent.glob("*.data")) else set()
     if not (earlier or split):
-        staged.replace(destination)
+        put_in_place(staged, destination)
         return
     # A graph that was copied or renamed still reads the weights under their old name.
-    neighbours = (file for file in destination.parent.glob("*.onnx") if file != destination)
-    in_use = {weights for file in neighbours for weights in _weights_of(file)}
+    read = [weights for graph in _graphs_near(destination) for weights in _weights_of(graph)]
+    in_use = {file for file in destination.parent.glob("*.data") if is_among(file, read)}
+    here = (file for file in read if file.absolute().parent == destination.absolute().parent)
+    in_use |= {destination.with_name(file.name) for file in here}  # even if it is missing now
     names = itertools.chain([name], (f"{name}.{number}" for number in itertools.count(2)))
     free = (file for n in names if (file := beside(destination, f"{n}.data")) not in in_use)
     with interrupts.deferred():
@@ -51,7 +55,7 @@ def publish_model(staged: Path, destination: Path) -> None:
             _switch(staged, split.pop(), destination, final, spare if final in earlier else None)
             in_use.add(final)
         else:
-            staged.replace(destination)
+            put_in_place(staged, destination)
         for stale in earlier - in_use:
             with suppress(OSError):  # Windows keeps a file that is mapped
                 stale.unlink()
@@ -66,10 +70,10 @@ def _switch(staged: Path, weights: Path, graph: Path, final: Path, spare: Path |
             os.link(weights, twin := staged.with_name("twin"))
         except OSError:  # a file system without hard links
             shutil.copyfile(weights, twin)
-        twin.replace(spare)
-        interim.replace(graph)
-    weights.replace(final)
-    finished.replace(graph)
+        put_in_place(twin, spare, like=final)
+        put_in_place(interim, graph)
+    put_in_place(weights, final, like=graph)
+    put_in_place(finished, graph)
     if spare:
         spare.unlink()
 
@@ -84,10 +88,19 @@ def _reading(staged: Path, weights: Path, suffix: str) -> Path:
     return copy
 
 
+def _graphs_near(destination: Path) -> Iterator[Path]:
+    """The other files that may read weights in this folder: any in it, and graphs above it."""
+    folder = destination.absolute().parent
+    above = (file for parent in folder.parents for file in parent.glob("*.[oO][nN][nN][xX]*"))
+    for file in itertools.chain(folder.iterdir(), above):
+        with suppress(OSError):
+            other = file != folder / destination.name and file.is_file()
+            if other and (file.suffix == ".onnx" or format_of(file) is Format.ONNX):
+                yield file
+
+
 def _weights_of(path: Path) -> set[Path]:
     """The other files that a graph names. What is no ONNX model names none."""
-    if not any(path.parent.glob("*.data")):
-        return set()
     try:
         external = filter(uses_external_data, all_tensors(OnnxFile.open(path).model))
     except KitError:

@@ -11,6 +11,7 @@ from kit.core.signature import Signature
 from kit.graph.onnx_file import OnnxFile
 from kit.models.calling.borrowing import borrowed, parameters_of
 from kit.models.loading.load import load_model
+from kit.models.loading.origin import weights_note
 from kit.models.probing.example import runner_for
 from kit.models.watching.reference import ModelReference
 from kit.parity.interface import paired
@@ -26,7 +27,9 @@ def model_side(
         runner = runner_for(model, _declared_by(file, model) if inputs is None else inputs)
         order = paired(runner.signature.names, [port.name for port in file.inputs])
         axes = [axis_names(file.inputs[place]) for place in order] if order else None
-        yield ModelReference(runner), runner.signature.freed(axes).with_usual_batch()
+        reference = ModelReference(runner)
+        reference.weights_note = weights_note(model)
+        yield reference, runner.signature.freed(axes).with_usual_batch()
 
 
 def _declared_by(file: OnnxFile, model: nn.Module) -> Any:

@@ -1,11 +1,10 @@
-"""Untrained networks: knowing one, and making it respond to its input.
+"""Making an untrained network respond to its input.
 
 Many start with a layer of zeros, or fade to a constant in eval mode. Comparing such a network with
-its export proves nothing.
+its export shows nothing.
 """
 
 from contextlib import suppress
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -15,25 +14,6 @@ from kit.core.errors import KitError
 from kit.models.calling.borrowing import BATCH_NORMS
 from kit.models.probing.example import runner_for
 from kit.parity.trials.data import PHOTO, draw_all
-
-_FINGERPRINTS: WeakKeyDictionary[nn.Module, list[float]] = WeakKeyDictionary()
-
-
-def remember(model: nn.Module) -> None:
-    _FINGERPRINTS[model] = _fingerprint(model)
-
-
-def is_untrained(model: nn.Module) -> bool:
-    """True for a model that was loaded with no weights, and has had none since."""
-    return _FINGERPRINTS.get(model) == _fingerprint(model) != []
-
-
-def _fingerprint(model: nn.Module) -> list[float]:
-    return [
-        float(weight.detach().flatten()[:8].sum())
-        for weight in model.parameters()
-        if not weight.is_meta
-    ]
 
 
 def wake(model: nn.Module) -> None:

@@ -56,6 +56,7 @@ def compare(
             result.notes += samples.notes()
         if layers:
             add_layers(result, runner, file)
+    result.message = f"{result.message} {runner.weights_note}".strip()
     if getattr(reference, "training", False):
         result.notes.append("The model is in train mode. It was compared in eval mode.")
     return result

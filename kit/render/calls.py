@@ -55,7 +55,10 @@ class Call:
 
     def text(self, before: str = "", width: float = math.inf) -> str:
         """The call alone. If it is wider than `width`, each argument gets a line."""
-        words = [*map(repr, self.arguments), *(f"{k}={v!r}" for k, v in self.options.items())]
+        options = {name: repr(value) for name, value in self.options.items()}
+        if options.get("token", "")[:1] in ("'", '"') and "hf:" in repr(self.arguments).lower():
+            options["token"] = "True"  # code goes into reports, so it uses the saved login instead
+        words = [*map(repr, self.arguments), *map("=".join, options.items())]
         head = f"{before}kit.{self.verb.__name__}("
         line = f"{head}{', '.join(words)})"
         return line if len(line) <= width else "\n".join([head, *(f"    {w}," for w in words), ")"])

@@ -15,6 +15,7 @@ from onnx import ModelProto, ValueInfoProto
 from onnx.external_data_helper import uses_external_data
 
 from kit.core import foreign_text
+from kit.core.errors import KitError
 from kit.core.files import in_utf8
 from kit.core.process.memory import Footprint, Shapes, TooLarge, require_memory
 from kit.graph.onnx_file import SINGLE_FILE_LIMIT, OnnxFile
@@ -24,6 +25,7 @@ from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.skim import point_to
 from kit.graph.walk import all_nodes, all_tensors, depending_on_data
 from kit.runtimes import dataflow
+from kit.runtimes.endless import Stopped, run_watched
 from kit.runtimes.graph_decisions import GraphDecisions
 from kit.runtimes.runner import Clue, Decision, NoKernel, RunError, Runner
 from kit.runtimes.shaking import shaken_copy
@@ -57,6 +59,8 @@ class OrtRunner(Runner):
         self.label = label or "ONNX Runtime"
         self._describe(file)
         self._shaken: OrtRunner | None = None
+        self._has_loop = any(node.op_type == "Loop" for node in all_nodes(file.model))
+        self._stopped: Stopped | None = None
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.enable_cpu_mem_arena = False  # an arena keeps the largest batch's memory
@@ -154,8 +158,18 @@ class OrtRunner(Runner):
         if len(arrays) != len(self.input_names):
             names = ", ".join(self.input_names)
             raise RunError(f"it takes {len(self.input_names)} inputs ({names}), not {len(arrays)}")
+        if self._stopped:  # each further trial would wait as long
+            raise self._stopped
+        feeds = dict(zip(self.input_names, arrays, strict=True))
         try:
-            return self.session.run(None, dict(zip(self.input_names, arrays, strict=True)))
+            if self._has_loop:
+                return run_watched(self.session, feeds, self.file.size)
+            return self.session.run(None, feeds)
+        except Stopped as error:
+            self._stopped = error
+            raise
+        except KitError:
+            raise
         except Exception as error:
             raise self._explain(error) from error
 

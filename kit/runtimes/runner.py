@@ -65,6 +65,7 @@ class Runner:
     random_outputs: Set[str] = frozenset()  # that random numbers may reach
     ports: tuple[list[Port], list[Port]] | None = None  # its inputs and outputs, as declared
     weights = 0  # how many numbers it computes with, beside tables that it only looks up
+    weights_note = ""  # which weights those are, if a verdict should say so
 
     def run(self, arrays: Arrays) -> list[np.ndarray]:
         """Outputs in order, from inputs in order. Raises RunError."""

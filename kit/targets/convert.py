@@ -15,6 +15,7 @@ from kit.core.files import (
     check_room,
     failed_path,
     is_among,
+    put_in_place,
     scratch_beside,
 )
 from kit.core.process import interrupts
@@ -143,9 +144,10 @@ def _by_hand(
 def _publish(built: Path, destination: Path, target: Target) -> Path:
     with interrupts.deferred():
         # A rename can't go over a folder, and an earlier graph must never meet the new weights.
+        replaced = built.with_name("replaced")
         if (built.is_dir() or target.companion) and destination.exists():
-            destination.replace(built.with_name("replaced"))
+            destination.replace(replaced)
         if target.companion:
-            built.with_suffix(target.companion).replace(destination.with_suffix(target.companion))
-        built.replace(destination)
+            put_in_place(*(path.with_suffix(target.companion) for path in (built, destination)))
+        put_in_place(built, destination, like=replaced)
     return destination

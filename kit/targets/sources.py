@@ -68,13 +68,13 @@ def opened(source: Any, target: Target, inputs: Any, scratch: Path) -> Iterator[
         return
     from kit.models.calling.borrowing import borrowed
     from kit.models.loading.load import load_model
-    from kit.models.untrained import is_untrained
+    from kit.models.loading.origin import weights_note
 
     model = load_model(source) if isinstance(source, str | Path) else source
     if target.reads_pytorch:
         with borrowed(model) as module:
             found = _captured(module, inputs, scratch)
-            found.notes += ["No trained weights were loaded."] * is_untrained(module)
+            found.notes += filter(None, [weights_note(module)])
             yield found
     else:
         yield _exported(model, target, inputs, scratch)

@@ -5,17 +5,18 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from IPython import get_ipython
 from torch import nn
 
 from kit.core.errors import KitError
-from kit.core.files import unquote
+from kit.core.files import as_path, unquote
 from kit.graph.walk import unused_name
 from kit.models.loading.code import literal_arguments
 from kit.models.loading.load import load_model
+from kit.models.loading.saved import is_program
 from kit.render.calls import IMPORTS, Call, Named
 
 
@@ -42,6 +43,12 @@ class ModelChoice:
 
     def _loading(self) -> Call:
         return Call(load_model, [self.name], _constructor_arguments(self.arguments) | self.options)
+
+    def untrusted_programs(self) -> list[Path]:
+        if self.module is not None or self.options.get("trust"):
+            return []
+        files = map(as_path, filter(None, [self.name, self.options.get("weights")]))
+        return list(filter(is_program, files))
 
     @property
     def is_onnx(self) -> bool:

@@ -20,7 +20,8 @@ from kit.exporting.export import export
 from kit.exporting.result import Export
 from kit.graph.onnx_file import OnnxFile
 from kit.models.loading.catalog import list_models
-from kit.models.loading.code import names_code
+from kit.models.loading.origin import is_outdated, weights_note
+from kit.models.loading.saved import PROGRAM
 from kit.models.probing.inference import infer_inputs
 from kit.render.blocks import Block, Code, Fields, Folded, Note, count
 from kit.render.calls import Call
@@ -34,6 +35,7 @@ from kit.widgets.panels.file_form import FileForm
 from kit.widgets.panels.picker import Picker
 from kit.widgets.panels.result_views import ResultPanel
 from kit.widgets.panels.settings_form import SettingsForm
+from kit.widgets.panels.uploading import was_uploaded
 from kit.widgets.state import Press
 
 
@@ -81,13 +83,16 @@ class Workbench(Still, Column):
 
     @property
     def stale(self) -> bool:
-        """Whether the settings differ from those of the result that is shown."""
+        """Whether the settings or the model's files have changed since the last result."""
         if not (last := self._last):
             return False
         try:
             settings = {key: value for key, value in last.call.options.items() if key != "pick"}
             shown = last.choice, replace(last.call, options=settings)
-            return shown != (self.picker.choice, self._call(last.verb))
+            changed = shown != (self.picker.choice, self._call(last.verb))
+            return changed or (
+                last.verb == "Export" and self._outdated(last.call.arguments[0].value)
+            )
         except KitError:
             return True
 
@@ -156,7 +161,16 @@ class Workbench(Still, Column):
         if self._file:
             self._press("Check")
 
+    def _outdated(self, model: nn.Module) -> bool:
+        """Whether its files have changed. A notebook's own variable is left as it is."""
+        choice = self.picker.choice
+        return choice is not None and choice.module is None and is_outdated(model)
+
     def _press(self, verb: str, **options: Any) -> None:
+        if self.model is not None and self._outdated(self.model):
+            self._load()
+            if self.model is None:
+                return
         with self._working(f"{verb}ing"), self._scratch.attempt() as folder:
             call = self._call(verb)
             call = replace(call, options={**call.options, **options})
@@ -193,6 +207,10 @@ class Workbench(Still, Column):
 
     def _load_model(self, choice: ModelChoice) -> None:
         with self._working("Loading the model"), captured(io.StringIO()):
+            if path := next(filter(was_uploaded, choice.untrusted_programs()), None):
+                raise KitError(
+                    f"{path.name} {PROGRAM}. If you trust it, tick the box that says so."
+                )
             model = choice.load()
             self._about.value = escape(_describe(choice, model))
             # Other weights take the same inputs, so what the user typed stays.
@@ -217,9 +235,6 @@ def _describe(choice: ModelChoice, model: nn.Module) -> str:
     sizes = (p.numel() for p in model.parameters() if not nn.parameter.is_lazy(p))
     about = [entry.about for entry in list_models(choice.name) if entry.source == choice.name]
     facts = [*about, count(sum(sizes), "parameter")]
-    if choice.module is None and not choice.options.keys() & {"pretrained", "weights"}:
-        if choice.in_zoo:
-            facts.append("random weights")
-        elif not about and (names_code(choice.name) or choice.name.endswith(".cfg")):
-            facts.append("no weights file, so probably random weights")
-    return f"{choice.name}\n{' · '.join(facts)}"
+    cautions = [f"{path.name} {PROGRAM}." for path in choice.untrusted_programs()]
+    lines = [choice.name, " · ".join(facts), weights_note(model), *cautions]
+    return "\n".join(filter(None, lines))

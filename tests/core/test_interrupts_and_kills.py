@@ -13,7 +13,7 @@ from pathlib import Path
 import onnx
 import pytest
 import torch
-from file_cases import ONES, contents, matmul
+from file_cases import ONES, contents, matmul, point_weights_at
 from torch import nn
 from toy_models import Wrapped, run_file
 
@@ -208,3 +208,33 @@ def test_what_a_kill_leaves_is_cleared_by_the_next_run():
         assert kit.fix("b.onnx", "out.onnx").ok
         assert [folder.name for folder in Path().glob(".kit-*")] == [in_use.name]
     assert names() == ["a.onnx", "b.onnx", "out.onnx"]
+
+
+@pytest.mark.parametrize("limit", [1000, 2**31])
+@pytest.mark.parametrize("other", ["out/m.onnx.bak", "out/COPY.ONNX", "out/old", "above.onnx"])
+def test_any_graph_that_can_reach_the_weights_keeps_them(monkeypatch, limit, other):
+    monkeypatch.setattr("kit.graph.onnx_file.SINGLE_FILE_LIMIT", limit)
+    Path("out").mkdir()
+    shutil.copy(matmul("out/m.onnx", "m.onnx.data"), other)
+    if other == "above.onnx":
+        point_weights_at(other, "out/m.onnx.data")
+    kit.fix(matmul("new.onnx", value=2), "out/m.onnx")
+    assert (answer(other), answer("out/m.onnx")) == (1, 2)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+def test_a_private_file_stays_private_and_is_synced_before_its_rename(two_files, monkeypatch):
+    synced, replace = set(), Path.replace
+
+    def watched(source, target):
+        assert Path(target).parent != Path() or source.stat().st_ino in synced
+        return replace(source, target)
+
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(Path, "replace", watched)
+    Path("r.html").touch(0o600)
+    matmul("m.onnx").chmod(0o600)
+    for value in (2, 3):  # over one file, and then over two
+        kit.fix(matmul("new.onnx", value=value), "m.onnx").save_report("r.html")
+        modes = [Path(name).stat().st_mode & 0o777 for name in ("m.onnx", "m.onnx.data", "r.html")]
+        assert modes == [0o600] * 3 and answer("m.onnx") == value

@@ -1,6 +1,11 @@
 import argparse
+import importlib
+import os
+import pickle
 import subprocess
 import sys
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,7 +85,9 @@ def test_code_with_arguments_warns_of_random_weights(trained):
 
 def test_an_export_says_when_weights_are_untrained(tmp_path):
     model = kit.load_model("gallery:mlp")
-    assert "No trained weights" in str(kit.export(model, path=tmp_path / "a.onnx", opset=17))
+    result = kit.export(model, path=tmp_path / "a.onnx", opset=17)
+    assert "No trained weights" in result.message
+    assert "random weights" in kit.compare("gallery:mlp", result).message
     model.out.bias.data += 1
     assert "No trained weights" not in str(kit.export(model, path=tmp_path / "a.onnx", opset=17))
 
@@ -152,3 +159,121 @@ def test_each_dead_end_names_the_next_step(trained, tmp_path):
     assert "constructor arguments" in message("torch.nn:Linear")
     assert "cut short" in message("cut.pt")
     assert "web page" in message("page.pt")
+
+
+def doubled(model):
+    return {name: weight * 2 for name, weight in model.state_dict().items()}
+
+
+TWO_SETS = {
+    "keys": lambda m: {"model": doubled(m), "ema": m.state_dict()},
+    "nested": lambda m: {"state": {"model": doubled(m), "ema": prefixed("module.", m)}},
+    "prefixes": lambda m: {
+        "state_dict": {f"model.{k}": v for k, v in doubled(m).items()} | prefixed("ema.", m)
+    },
+}
+
+
+@pytest.mark.parametrize("form", TWO_SETS)
+def test_the_set_of_weights_is_named_and_either_can_be_chosen(trained, form):
+    torch.save(TWO_SETS[form](trained), "w.pt")
+    with pytest.warns(UserWarning, match=r"ema' was used.*prefix='.*model'"):
+        model = kit.load_model("my net.py", weights="w.pt")
+    assert "ema' was used" in kit.export(model, X, "m.onnx", exporter="torchscript").message
+    with warnings.catch_warnings(action="error"):
+        for prefix, factor in (("ema", 1), ("model", 2), ("model.", 2)):
+            chosen = kit.load_model("my net.py", weights="w.pt", prefix=prefix)
+            assert torch.equal(chosen.head.weight, factor * trained.head.weight)
+    with pytest.raises(kit.KitError, match=r"no weights 'best'.*ema"):
+        kit.load_model("my net.py", weights="w.pt", prefix="best")
+
+
+def test_either_of_two_pickled_models_can_be_chosen(tmp_path):
+    torch.save({"model": nn.Linear(2, 3), "ema": nn.Linear(2, 4)}, path := tmp_path / "w.pt")
+    with pytest.warns(UserWarning, match="'ema' was used"):
+        assert kit.load_model(path, trust=True).out_features == 4
+    assert kit.load_model(path, trust=True, prefix="model").out_features == 3
+
+
+@pytest.mark.parametrize("numpy_name", [b"numpy.core", b"numpy._core"])
+def test_numpy_scalars_of_either_version_need_no_trust(trained, monkeypatch, numpy_name):
+    class Renaming(pickle._Pickler):
+        def save_global(self, thing, name=None):
+            if thing.__name__ != "scalar":
+                return super().save_global(thing, name)
+            self.write(b"c" + numpy_name + b".multiarray\nscalar\n")
+
+    scalars = [np.float64(1), np.float16(1), np.bool_(True), np.uint8(1), np.int64(1)]
+    module = argparse.Namespace(Pickler=Renaming, __name__="pickle")
+    torch.save({"model": trained.state_dict(), "best": scalars}, "w.pt", pickle_module=module)
+    assert numpy_name + b".multiarray" in Path("w.pt").read_bytes()
+    assert torch.equal(kit.load_model("my net.py", weights="w.pt")(X), trained(X))
+
+
+@pytest.mark.parametrize("form", ["script", "pt2"])
+def test_a_program_opens_with_a_warning_and_never_as_safetensors(trained, form):
+    if form == "script":
+        torch.jit._trace.trace(trained, X).save("m.pt2")
+    else:
+        torch.export.save(torch.export.export(trained, (X,)), "m.pt2")
+    with pytest.warns(UserWarning, match="is a program"):
+        assert torch.equal(kit.load_model("my net.py", weights="m.pt2")(X), trained(X))
+    with warnings.catch_warnings(action="error"):
+        kit.load_model("m.pt2", trust=True)
+    name = Path("m.pt2").rename("m.SafeTensors")
+    for call in ({"source": name}, {"source": "my net.py", "weights": name, "trust": True}):
+        with pytest.raises(kit.KitError, match="named as plain weights"):
+            kit.load_model(**call)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Writes a model whose width comes from a helper's helper, always in the same second."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    before, second = set(sys.modules), Path.cwd().stat().st_mtime + 1
+
+    def write(width, folder="."):
+        texts = {
+            "own_net.py": "from own_parts.blocks import Net",
+            "own_parts/blocks.py": "import torch\nfrom own_parts import sizes\n"
+            "def Net(): return torch.nn.Linear(2, sizes.WIDTH)",
+        }
+        Path(folder, "own_parts").mkdir(parents=True, exist_ok=True)
+        for name, text in texts.items():
+            if not Path(folder, name).exists():
+                Path(folder, name).write_text(text)
+        (sizes := Path(folder, "own_parts/sizes.py")).write_text(f"WIDTH = {width}")
+        os.utime(sizes, (second, second))
+
+    yield write
+    for name in set(sys.modules) - before:
+        if name.startswith("own_"):
+            del sys.modules[name]
+
+
+@pytest.mark.filterwarnings("ignore:No trained")
+@pytest.mark.parametrize("source", ["own_net.py:Net", "own_net:Net"])
+@pytest.mark.parametrize("imported_first", [False, True])
+def test_an_edited_helper_is_read_anew(project, source, imported_first, monkeypatch):
+    project(3)
+    Path("own_data.py").touch()
+    monkeypatch.syspath_prepend(Path.cwd())
+    unrelated = importlib.import_module("own_data")
+    if imported_first:
+        importlib.import_module("own_net")
+    else:
+        assert kit.load_model(source).out_features == 3
+    for width in (4, 5):
+        project(width)
+        assert kit.load_model(source).out_features == width
+    assert sys.modules["own_data"] is unrelated
+
+
+@pytest.mark.filterwarnings("ignore:No trained")
+def test_two_projects_keep_their_own_helpers_and_unchanged_ones_are_not_run_again(project):
+    project(3, "a"), project(4, "b")
+    assert [kit.load_model(f"{f}/own_net.py:Net").out_features for f in "aba"] == [3, 4, 3]
+    helper = sys.modules["own_parts.sizes"]
+    kit.load_model("a/own_net.py:Net")
+    assert sys.modules["own_parts.sizes"] is helper

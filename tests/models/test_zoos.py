@@ -1,8 +1,10 @@
 import sys
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
+from torchvision import models
 
 import kit
 
@@ -57,3 +59,21 @@ def test_a_missing_extra_gives_the_command(monkeypatch):
 def test_a_class_is_not_a_model():
     with pytest.raises(kit.KitError, match="instance"):
         kit.export(nn.Linear)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("saved", ["as published", "from the loaded model"])
+def test_a_weights_file_gives_the_network_that_pretrained_does(saved, tmp_path, monkeypatch):
+    published = models.googlenet(init_weights=False)
+    for layer in published.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight)  # or the picture fades on the way
+    monkeypatch.setattr(
+        models.WeightsEnum, "get_state_dict", lambda *_, **__: published.state_dict()
+    )
+    wanted = models.googlenet(weights="DEFAULT").eval()
+    torch.save((published if saved == "as published" else wanted).state_dict(), tmp_path / "w.pt")
+    x = torch.rand(1, 3, 64, 64)
+    load = partial(kit.load_model, "torchvision:googlenet", weights=tmp_path / "w.pt")
+    assert torch.equal(load()(x), wanted(x))
+    assert not torch.allclose(load(transform_input=False)(x), wanted(x), atol=1e-3)

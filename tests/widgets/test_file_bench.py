@@ -5,6 +5,7 @@ import onnxruntime as ort
 import pytest
 import torch
 from test_workbench import declared, in_empty_folder, only, page  # noqa: F401
+from toy_models import run_file
 
 import kit
 from kit.widgets.netron.viewer import CAUSE, PATH, SYMPTOM
@@ -151,3 +152,26 @@ def every(widget):
     yield widget
     for child in getattr(widget, "children", ()):
         yield from every(child)
+
+
+def test_export_reads_an_overwritten_checkpoint_and_an_edited_helper_anew(tmp_path):
+    (tmp_path / "net.py").write_text("from bench_helper import Net")
+    (tmp_path / "bench_helper.py").write_text(NET)
+    torch.save(torch.nn.Linear(4, 2).state_dict(), "best.pt")
+    bench = kit.Workbench("net.py:Net(4)")
+    bench.picker.loading.weights.value, bench.form.opset.value = "best.pt", 17
+    bench.form.rows[0].shape.value = "3x4"
+    bench.button.click()
+    better, x = torch.nn.Linear(4, 2), torch.rand(3, 4)
+    negated = "    def forward(self, input):\n        return -super().forward(input)\n"
+    for sign, change in (
+        (1, lambda: torch.save(better.state_dict(), "best.pt")),
+        (-1, lambda: (tmp_path / "bench_helper.py").write_text(NET + negated)),
+    ):
+        assert not bench.stale
+        change()
+        assert bench.stale
+        bench.button.click()
+        (got,) = run_file(bench.result.path, x)
+        np.testing.assert_allclose(got, sign * better(x).detach(), atol=1e-6)
+    assert bench.form.rows[0].shape.value == "3x4"

@@ -2,6 +2,7 @@ import base64
 from pathlib import Path
 
 import pytest
+import torch
 
 import kit
 from kit.widgets.panels.uploading import Upload
@@ -54,3 +55,17 @@ def test_uploaded_code_waits_for_a_click():
     send(picker.upload, {"w.pt": b"", "net.py": b"open('ran', 'w')"})
     assert picker.matches.rows[0] == ["net.py", "Load net.py"]
     assert picker.choice is None and not Path("ran").exists()
+
+
+def test_an_uploaded_program_waits_for_trust():
+    torch.jit._trace.trace(torch.nn.Linear(2, 2), torch.rand(1, 2)).save("own.pt")
+    bench = kit.Workbench("own.pt")
+    assert bench.model is not None and "is a program" in repr(bench)
+    send(bench.picker.upload, {"sent.pt": Path("own.pt").read_bytes()})
+    bench.picker.matches.chosen = "sent.pt"
+    assert bench.model is None and "trust" in bench.problem.value
+    other = kit.Workbench("torch.nn:Linear(2, 2)")
+    other.picker.loading.weights.value = "./sent.pt"
+    assert other.model is None and "trust" in other.problem.value
+    bench.picker.loading.trust.value = True
+    assert bench.model is not None

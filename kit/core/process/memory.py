@@ -56,8 +56,10 @@ def _rooms() -> Iterator[int]:
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # no container, or "max"
             yield int(Path(file).read_bytes()) - used.rss
-    if hasattr(psutil, "RLIMIT_AS") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
-        yield cap - used.vms
+    if hasattr(psutil, "RLIMIT_AS"):  # ulimit -v and ulimit -d
+        for limit, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (cap := process.rlimit(limit)[0]) > 0:
+                yield cap - taken
 
 
 def require_memory(needed: int, what: str) -> None:

@@ -5,26 +5,49 @@ import logging
 import os
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any
+
+# The streams belong to the whole process, so one thread at a time may swap them.
+_TURN = threading.RLock()
+_log: ContextVar[io.StringIO | None] = ContextVar("log", default=None)
+
+
+class _Switch:
+    """Stands in for a stream. A thread that is capturing gets its log, and others the stream."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_log.get() or self._stream, name)
+
+
+@lru_cache(maxsize=32)  # keeps it alive, since a print in another thread holds no reference
+def _switch(stream: Any) -> Any:
+    return stream if isinstance(stream, _Switch) else _Switch(stream)
 
 
 @contextmanager
 def captured(log: io.StringIO) -> Iterator[None]:
-    screen = {handler: handler.stream for handler in _screen_handlers()}
-    with _captured_descriptors(log), warnings.catch_warnings(record=True) as caught:
+    with _TURN, _captured_descriptors(log), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
+        screen = {handler: handler.stream for handler in _screen_handlers()}
+        token = _log.set(log)
         try:
-            for handler in screen:
-                handler.setStream(log)
-            with redirect_stdout(log), redirect_stderr(log):
+            for handler, stream in screen.items():
+                handler.stream = _switch(stream)
+            with redirect_stdout(_switch(sys.stdout)), redirect_stderr(_switch(sys.stderr)):
                 yield
         finally:
-            # A library imported meanwhile has taken the log for its standard error.
-            for handler in _screen_handlers():
-                if handler.stream is log:
-                    handler.setStream(screen.get(handler, sys.stderr))
+            _log.reset(token)
+            for handler, stream in screen.items():
+                handler.stream = stream
             for warning in caught:
                 log.write(f"{warning.filename}:{warning.lineno}: {warning.message}\n")
 
@@ -36,9 +59,23 @@ def _screen_handlers() -> list[logging.StreamHandler]:
     return [handler for handler in plain if not getattr(handler.stream, "closed", False)]
 
 
+def _others_print_there() -> bool:
+    """Whether taking the descriptors would swallow another thread's output. Jupyter has its own."""
+    others = set(threading.enumerate()) - {threading.current_thread()}
+    with suppress(OSError, ValueError, AttributeError):  # a stream that is no file
+        return (
+            any(not thread.daemon for thread in others)
+            and getattr(sys.stdout, "_stream", sys.stdout).fileno() == 1
+        )
+    return False
+
+
 @contextmanager
 def _captured_descriptors(log: io.StringIO) -> Iterator[None]:
     """C++ code writes past sys.stdout."""
+    if _others_print_there():
+        yield
+        return
     sys.stdout.flush()
     sys.stderr.flush()
     with tempfile.TemporaryFile() as sink:

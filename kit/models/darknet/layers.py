@@ -75,7 +75,7 @@ class Convolutional(Layer):
         weights = (filters, channels // groups, size, size)
         section.require_floats(math.prod(weights), f"a {shape_text(weights)} kernel", "filters")
         self.conv = nn.Conv2d(channels, filters, size, stride, pad, dilation, groups, bias=plain)
-        self.norm = nn.Identity() if plain else nn.BatchNorm2d(filters, eps=1e-6)
+        self.norm = nn.Identity() if plain else nn.BatchNorm2d(filters, eps=1e-5)
         self.activation = _activation(section, "logistic")
         reach = dilation * (size - 1) + 1
         self.shape = (filters, *_windows(section, shapes[-1], reach, stride, 2 * pad))

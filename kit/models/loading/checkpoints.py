@@ -10,45 +10,64 @@ from torch import nn
 from kit.core.errors import KitError
 from kit.core.specs import shape_text
 from kit.models.calling.borrowing import float_type_of, unwrap
-from kit.render.blocks import count
+from kit.render.blocks import count, listed
 
 Weights = dict[str, torch.Tensor]
 _WRAPPER = re.compile(r"(?:^|(?<=\.))(?:module|_orig_mod)\.")
 _AVERAGED = re.compile(r"(?<![a-z])ema(?![a-z])")
 
 
-def _parts(saved: Any, depth: int = 0) -> Iterator[Any]:
-    """A checkpoint's entries, the averaged weights first, since those are the ones deployed."""
-    if isinstance(saved, Mapping) and depth < 3:
+def _parts(saved: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """A checkpoint's entries by key, the averaged weights first, since those are deployed."""
+    if isinstance(saved, Mapping) and len(place) < 3:
         keys = [key for key in saved if "optim" not in str(key)]
         for key in sorted(
             keys, key=lambda key: (not _AVERAGED.search(str(key)), "model" not in str(key))
         ):
             if not isinstance(saved[key], torch.Tensor):
-                yield from _parts(saved[key], depth + 1)
-    yield saved
+                yield from _parts(saved[key], (*place, str(key)))
+    yield ".".join(place), saved
 
 
-def _weight_sets(saved: Any) -> Iterator[Weights]:
-    for part in _parts(saved):
+def weight_sets(saved: Any) -> Iterator[tuple[str, Weights]]:
+    for key, part in _parts(saved):
         entries = part.state_dict() if isinstance(part, nn.Module) else part
         if isinstance(entries, Mapping):
             weights = {
                 _WRAPPER.sub("", str(k)): v for k, v in entries.items() if torch.is_tensor(v)
             }
             if weights:
-                yield weights
+                yield key, weights
 
 
-def model_in(saved: Any, file_name: str) -> nn.Module:
-    model = next((part for part in _parts(saved) if isinstance(part, nn.Module)), None)
-    if model is not None:
-        model = unwrap(model)
+def _choose(names: list[str], prefix: str | None, file_name: str, notes: list[str]) -> str:
+    """The set of weights that `prefix` names, or else the first. A choice made unasked is noted."""
+    listing = listed([repr(name) for name in names])
+    if prefix is None:
+        if len(names) > 1:
+            notes.append(
+                f"{file_name} holds the weights {listing}, and {names[0]!r} was used. "
+                f"To use another, pass prefix={names[1]!r} (--prefix)."
+            )
+        return names[0]
+    wanted = prefix.strip(".")
+    matches = [n for n in names if n == wanted] or [n for n in names if f".{wanted}." in f".{n}."]
+    if not (matches or wanted):  # names with no prefix, under any key
+        return min(names, key=lambda name: name.count("."))
+    if not matches:
+        raise KitError(f"{file_name} has no weights {prefix!r} that fit. It has {listing}.")
+    return matches[0]
+
+
+def model_in(saved: Any, file_name: str, prefix: str | None, notes: list[str]) -> nn.Module:
+    models = {key: part for key, part in _parts(saved) if isinstance(part, nn.Module)}
+    if models:
+        model = unwrap(models[_choose(list(models), prefix, file_name, notes)])
         # Half precision is how it was stored. A graph with fixed types has to stay as it is.
         stored_small = float_type_of(model) in (torch.float16, torch.bfloat16)
         is_graph = isinstance(model, torch.jit.ScriptModule | torch.fx.GraphModule)
         return model.float() if stored_small and not is_graph else model
-    weights = max(_weight_sets(saved), key=len, default=None)
+    weights = max((weights for _, weights in weight_sets(saved)), key=len, default=None)
     if weights is None:
         raise KitError(
             f"{file_name} holds a {type(saved).__name__} with no model or weights in it."
@@ -61,35 +80,31 @@ def model_in(saved: Any, file_name: str) -> nn.Module:
     )
 
 
-def load_weights(model: nn.Module, saved: Any, file_name: str, prefix: str | None = None) -> None:
+def load_weights(
+    model: nn.Module, saved: Any, file_name: str, prefix: str | None, notes: list[str]
+) -> None:
     """Load every weight of `model`, or none."""
     state = model.state_dict()
     real_names = {_WRAPPER.sub("", name): name for name in state}
     own = {name: state[real] for name, real in real_names.items() if torch.is_tensor(state[real])}
+    fitting: dict[str, Weights] = {}
     problems = []
-    for weights in _weight_sets(saved):
-        prefixes = (
-            [prefix.rstrip(".") + "." if prefix else ""]
-            if prefix is not None
-            else _prefixes(own, weights)
-        )
-        options = {p: _under(p, weights, own) for p in prefixes}
-        fitting = [p for p, option in options.items() if not _mismatches(own, option)]
-        fitting = [p for p in fitting if _AVERAGED.search(p)] or fitting
-        if len(fitting) > 1:
+    for key, weights in weight_sets(saved):
+        options = {p: _under(p, weights, own) for p in _prefixes(own, weights, prefix)}
+        misfits = {p: _mismatches(own, option) for p, option in options.items()}
+        problems += [(len(own.keys() & options[p].keys()), misfits[p]) for p in options]
+        fit = sorted((p for p in options if not misfits[p]), key=lambda p: not _AVERAGED.search(p))
+        rivals = [p for p in fit if _AVERAGED.search(p)] or fit
+        if len(rivals) > 1 and prefix is None and not fitting:
             raise KitError(
-                f"{file_name} holds several sets of weights that fit: {', '.join(fitting)} "
-                f"Choose one with prefix={fitting[0]!r}."
+                f"{file_name} holds several sets of weights that fit: {', '.join(rivals)} "
+                f"Choose one with prefix={rivals[0]!r}."
             )
-        if fitting:
-            model.load_state_dict(
-                {real_names[k]: v for k, v in options[fitting[0]].items()}, strict=False
-            )
-            return
-        problems += [
-            (len(own.keys() & option.keys()), _mismatches(own, option))
-            for option in options.values()
-        ]
+        fitting |= {f"{key}.{p}".strip("."): options[p] for p in fit}
+    if fitting:
+        chosen = fitting[_choose(list(fitting), prefix, file_name, notes)]
+        model.load_state_dict({real_names[k]: v for k, v in chosen.items()}, strict=False)
+        return
     if not problems:
         raise KitError(f"{file_name} holds no weights.")
     lines = max(problems, key=lambda problem: problem[0])[1]
@@ -100,9 +115,9 @@ def load_weights(model: nn.Module, saved: Any, file_name: str, prefix: str | Non
     )
 
 
-def _prefixes(own: Weights, weights: Weights) -> list[str]:
+def _prefixes(own: Weights, weights: Weights, given: str | None) -> list[str]:
     """What a training wrapper, such as Lightning's `self.model`, put before every name."""
-    found = {""}
+    found = {"", f"{given.rstrip('.')}."} if given else {""}
     for wanted in (*list(own)[:1], *list(own)[-1:]):
         found.update(name.removesuffix(wanted) for name in weights if name.endswith(f".{wanted}"))
     return sorted(found)

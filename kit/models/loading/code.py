@@ -2,10 +2,9 @@
 
 import ast
 import importlib
+import linecache
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +17,7 @@ from kit.core.errors import KitError, did_you_mean, first_line
 from kit.core.files import existing_file
 from kit.core.formats import FAILED_DOWNLOADS, format_of
 from kit.core.source import source_of_error
+from kit.models.loading.importing import importable
 
 _FILE = re.compile(r"(.+?\.py[\"']?)(?:\s*::?\s*([\w.]+)\s*(\(.*\))?)?", re.DOTALL)
 _MODULE = re.compile(r"([^\W\d][\w.]*)\s*:\s*([^\W\d][\w.]*)\s*(\(.*\))?", re.DOTALL)
@@ -25,17 +25,6 @@ _MODULE = re.compile(r"([^\W\d][\w.]*)\s*:\s*([^\W\d][\w.]*)\s*(\(.*\))?", re.DO
 
 def names_code(source: str) -> bool:
     return bool(_FILE.fullmatch(source) or _MODULE.fullmatch(source))
-
-
-@contextmanager
-def importable(folders: Sequence[Path]) -> Iterator[None]:
-    before = list(sys.path)
-    sys.path[:0] = map(str, folders)
-    importlib.invalidate_caches()
-    try:
-        yield
-    finally:
-        sys.path[:] = before
 
 
 def from_code(source: str, arguments: dict[str, Any]) -> nn.Module:
@@ -47,7 +36,7 @@ def from_code(source: str, arguments: dict[str, Any]) -> nn.Module:
         raise KitError(f"{place} is no Python code: it is {kind.value}.")
     args, kwargs = literal_arguments(call or "()")
     try:
-        with importable([path.parent, Path.cwd()] if path else [Path.cwd()]):
+        with importable([_top_of(path), path.parent, Path.cwd()] if path else [Path.cwd()]):
             module = _run_file(path) if path else importlib.import_module(place)
             maker = _find(module, name, place)
             model = maker if isinstance(maker, nn.Module) else maker(*args, **kwargs | arguments)
@@ -74,18 +63,19 @@ def literal_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
         raise KitError(f"The arguments {text} must be plain numbers, text or lists.") from error
 
 
+def _top_of(path: Path) -> Path:
+    """The folder from which the file's outermost package is imported."""
+    return next((f for f in path.parents if not (f / "__init__.py").exists()), path.parents[-1])
+
+
 def _run_file(path: Path) -> ModuleType:
     """Run the file afresh, so that edits show, and inside its package if it has one."""
-    packages: list[str] = []
-    root = path.parent
-    while (root / "__init__.py").exists() and root != root.parent:
-        packages.insert(0, root.name)
-        root = root.parent
+    packages = path.parent.relative_to(_top_of(path)).parts
     module = ModuleType(f"_kit_loaded_{path.stem}")
     module.__file__, module.__package__ = str(path), ".".join(packages)
     sys.modules[module.__name__] = module
-    with importable([root]):
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    linecache.checkcache(str(path))
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
 

@@ -15,13 +15,20 @@ from kit.models import untrained
 from kit.models.calling.borrowing import seeded
 from kit.models.darknet import load_darknet
 from kit.models.loading.catalog import list_models
-from kit.models.loading.checkpoints import load_weights, model_in
+from kit.models.loading.checkpoints import load_weights, model_in, weight_sets
 from kit.models.loading.code import from_code, names_code
+from kit.models.loading.importing import imported_files
+from kit.models.loading.origin import Origin
 from kit.models.loading.saved import read_saved
-from kit.models.loading.zoos import ZOOS, Zoo
+from kit.models.loading.zoos import ZOOS, Request, Zoo
 from kit.render.calls import recorded
 
 _LONGEST_NAME = 255
+_RANDOM = "No trained weights were loaded, and with random weights the answers mean nothing."
+_CONSTRUCTED = (
+    "No trained weights were given (weights=), so the model has those that its constructor made, "
+    "which are usually random weights."
+)
 
 
 @recorded
@@ -37,9 +44,10 @@ def load_model(
 ) -> nn.Module:
     """A model in eval mode, from a zoo's name, `file.py:Name`, a Darknet cfg or a saved model.
 
-    `weights` is a checkpoint, and `prefix` picks one of several sets of weights in it. A pickle is
-    opened only with `trust`; `repository` is the folder with the classes that it names. Other
-    keyword arguments go to the constructor. With no weights, they are random and repeatable.
+    `weights` is a checkpoint, and `prefix` picks one of several sets of weights in it, such as
+    "ema" or "model". A pickle is opened only with `trust`; `repository` is the folder with the
+    classes that it names. Other keyword arguments go to the constructor. With no weights, they are
+    random and repeatable.
     """
     if not isinstance(source, str | Path):
         raise KitError(f"load_model takes a name or a path, not a {type(source).__name__}.")
@@ -52,34 +60,54 @@ def load_model(
         raise KitError("pretrained=True is for zoo names. For your own model, pass weights=FILE.")
     folder = as_path(repository) if repository else None
     weights_file = None if weights is None else existing_file(weights)
+    origin = Origin()
+    # A model's own folder counts too, as in hf:./my-model.
+    sources = as_path(name).glob("*") if zoo and os.path.isdir(name) else [as_path(text)]  # noqa: PTH112
+    origin.read_from(filter(None, [weights_file, *sources]))
+    notes, is_cfg = origin.notes, text.lower().endswith(".cfg")
+    is_saved = not (zoo or is_cfg or names_code(text))
     with progress.shown(), seeded():
         progress.step(f"{'Fetching' if pretrained else 'Loading'} {name if zoo else text}")
-        is_saved = False
+        saved = read_saved(weights_file, trust, folder) if zoo and weights_file else None
         if zoo:
-            model = _from_zoo(zoo, name, pretrained, arguments)
-        elif text.lower().endswith(".cfg"):
+            stored = [key for _, found in weight_sets(saved) for key in found]
+            model = _from_zoo(zoo, Request(name, pretrained, arguments, stored, notes))
+        elif is_cfg:
             model, weights_file = load_darknet(text, weights_file), None
-        elif names_code(text):
-            model = from_code(text, arguments)
+        elif is_saved:
+            path = _saved_file(text)
+            whole = read_saved(path, trust, folder)
+            model = model_in(whole, path.name, *((None, []) if weights else (prefix, notes)))
         else:
-            path, is_saved = _saved_file(text), True
-            model = model_in(read_saved(path, trust, folder), path.name)
+            model = from_code(text, arguments)
         if weights_file:
-            load_weights(model, read_saved(weights_file, trust, folder), weights_file.name, prefix)
+            saved = saved if zoo else read_saved(weights_file, trust, folder)
+            load_weights(model, saved, weights_file.name, prefix, notes)
         with suppress(NotImplementedError):  # an exported program has no modes
             model.eval()
-        if not (pretrained or weights or is_saved):
-            _mark_untrained(model, zoo, text)
+        is_untrained = not (pretrained or weights or is_saved) and any(
+            True for _ in model.parameters()
+        )
+        if is_untrained and not zoo:
+            notes.append(_CONSTRUCTED)
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
+        if is_untrained and zoo:  # which was asked for, so it needs no warning
+            notes.append(_RANDOM)
+            if zoo.prefix != "gallery":
+                untrained.wake(model)
+    origin.read_from([] if zoo else imported_files())
+    origin.attach(model)
     return model
 
 
-def _from_zoo(zoo: Zoo, name: str, pretrained: bool, arguments: dict[str, Any]) -> nn.Module:
+def _from_zoo(zoo: Zoo, request: Request) -> nn.Module:
     try:
-        return zoo.build(name, pretrained, **arguments)
+        return zoo.build(request)
     except KitError:
         raise
     except Exception as error:
-        raise KitError(f"Can't load {zoo.prefix}:{name}: {first_line(error)}") from error
+        raise KitError(f"Can't load {zoo.prefix}:{request.name}: {first_line(error)}") from error
 
 
 def _saved_file(text: str) -> Path:
@@ -92,15 +120,3 @@ def _saved_file(text: str) -> Path:
         f"{text!r} is no file and names no model. Start with gallery:, torchvision:, timm: or hf:."
         + (f" Did you mean {' or '.join(same)}?" if same else did_you_mean(text, sources))
     )
-
-
-def _mark_untrained(model: nn.Module, zoo: Zoo | None, source: str) -> None:
-    if zoo is None and next(model.parameters(), None) is not None:
-        warnings.warn(
-            f"No weights= was given, so {source} has the weights that its constructor made, "
-            "which are usually random.",
-            stacklevel=3,
-        )
-    elif zoo and zoo.prefix != "gallery":
-        untrained.wake(model)
-    untrained.remember(model)

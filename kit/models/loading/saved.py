@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import pickle
+import warnings
 import zipfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,11 +19,19 @@ from kit.core.files import in_utf8, system_errors_explained
 from kit.core.formats import CHECKPOINTS, Format, format_of
 from kit.core.process.quiet import captured
 from kit.models.calling import torch_internals
-from kit.models.loading.code import importable
+from kit.models.loading.importing import importable
 
 # Training scripts store these beside the weights, and none of them runs code.
-_PLAIN_DATA: list[Any] = [argparse.Namespace, np.dtype, np.float64(0).__reduce__()[0]]
-_PLAIN_DATA += [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
+_PLAIN_DATA: list[Any] = [argparse.Namespace, np.dtype]
+_PLAIN_DATA += {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + "efd"}
+# NumPy 1 and NumPy 2 have two names for the function that makes a scalar.
+_SCALAR = np.float64(0).__reduce__()[0]
+_PLAIN_DATA += [(_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+_SCRIPT_PART, _EXPORTED_PARTS = (
+    "constants.pkl",
+    {"archive_format", "serialized_exported_program.json"},
+)
+PROGRAM = "is a program (TorchScript or .pt2), and a harmful one can run code as it is opened"
 _FORCE_SAFE = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
 
@@ -30,6 +39,14 @@ def read_saved(path: Path, trust: bool, repository: Path | None) -> Any:
     """Whatever the file holds, on the CPU."""
     if (kind := format_of(path)) and kind not in CHECKPOINTS:
         raise KitError(f"{path} is no PyTorch file: it is {kind.value}.")
+    if is_program(path):
+        if path.suffix.lower() == ".safetensors":
+            raise KitError(
+                f"{path.name} is named as plain weights, but it {PROGRAM}. It was not opened."
+            )
+        if not trust:
+            advice = "Open only those that you trust; trust=True (--trust) says that you do."
+            warnings.warn(f"{path.name} {PROGRAM}. {advice}", stacklevel=4)
     with system_errors_explained(), captured(io.StringIO()):
         try:
             return _read(path, kind, trust, repository)
@@ -42,20 +59,30 @@ def read_saved(path: Path, trust: bool, repository: Path | None) -> Any:
             ) from error
 
 
+def is_program(path: Path) -> bool:
+    return not {_SCRIPT_PART, *_EXPORTED_PARTS}.isdisjoint(_members(path))
+
+
+def _members(path: Path) -> list[str]:
+    """The names of an archive's files. One that can't be listed has none, so it is refused."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [name.rpartition("/")[2] for name in archive.namelist()]
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return []
+
+
 def _read(path: Path, kind: Format | None, trust: bool, repository: Path | None) -> Any:
     if kind is Format.SAFETENSORS or (not kind and path.suffix.lower() == ".safetensors"):
         # Mapping the file needs a name in UTF-8.
         return load_file(path) if in_utf8(path) == str(path) else load(path.read_bytes())
-    members = []
-    if kind is Format.ZIP:
-        if not zipfile.is_zipfile(path):
-            raise KitError(f"{path} starts like a checkpoint and is cut short. Copy it again.")
-        with zipfile.ZipFile(path) as archive:
-            members = [name.rpartition("/")[2] for name in archive.namelist()]
-    if "constants.pkl" in members:
+    members = _members(path) if kind is Format.ZIP else []
+    if kind is Format.ZIP and not zipfile.is_zipfile(path):
+        raise KitError(f"{path} starts like a checkpoint and is cut short. Copy it again.")
+    if _SCRIPT_PART in members:
         with path.open("rb") as file:
             return torch_internals.load_script(file)
-    if "archive_format" in members or "serialized_exported_program.json" in members:
+    if not _EXPORTED_PARTS.isdisjoint(members):
         return _exported_program(path, members, trust)
     if kind is Format.ZIP and "data.pkl" not in members:
         raise KitError(

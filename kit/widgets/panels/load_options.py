@@ -20,7 +20,7 @@ class LoadOptions(Column):
         self.weights = _field("A checkpoint's path")
         self.prefix = _field("Which weights in it, such as ema")
         self.repository = _field("The folder with a pickle's classes")
-        self.trust = checkbox("Trust this pickle to run code")
+        self.trust = checkbox("Trust this file to run code")
         self._texts = self.arguments, self.weights, self.prefix, self.repository
         lines = map(captioned, ("Arguments", "Weights", "Prefix", "Repository"), self._texts)
         body = Column([*lines, self.trust], "kit-close")

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from kit.core.errors import KitError
-from kit.core.files import as_path, check_destination, is_among, scratch_beside, staging, unquote
+from kit.core.files import (
+    as_path,
+    check_destination,
+    is_among,
+    put_in_place,
+    scratch_beside,
+    staging,
+    unquote,
+)
 from kit.core.process import interrupts
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import check_model_destination, publish_model
@@ -189,4 +197,8 @@ class ConversionBar(_Bar):
                 if self._file.is_dir() and target.exists():
                     target.replace(folder / "replaced")  # a rename can't go over a folder
                 for path in reversed(written):
-                    (folder / path.name).replace(path)
+                    put_in_place(
+                        folder / path.name,
+                        path,
+                        like=folder / "replaced" if path == target else None,
+                    )

@@ -9,10 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from kit.core.errors import KitError
-from kit.core.files import check_destination, scratch_beside, system_errors_explained
+from kit.core.files import check_destination, is_among, scratch_beside, system_errors_explained
 from kit.widgets.common.parts import static
 from kit.widgets.common.requests import Answering
 from kit.widgets.common.working import Scratch
+
+_uploaded: list[Path] = []  # by any widget, since a cell that is run again makes a new one
+
+
+def was_uploaded(path: Path) -> bool:
+    return is_among(path, _uploaded)
 
 
 class Upload(Answering):
@@ -73,6 +79,7 @@ class Upload(Answering):
             for part in self._parts:
                 (staged / part.name).replace(home / part.name)
         self._scratch.clear()
+        _uploaded.extend((home / part.name).absolute() for part in self._parts)
         return [home / part.name for part in self._parts]
 
 
