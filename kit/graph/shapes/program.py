@@ -111,7 +111,7 @@ class _Compiler:
         step = Step(node, opsets)
         key = (node.domain, node.op_type, node.overload)
         if key in self.functions:
-            function = _bind(self.functions[key], node)
+            function = bound_to(self.functions[key], node)
             step.bodies[FUNCTION_BODY] = self.program(function, {**opsets, **opsets_of(function)})
             return step
         for attribute in node.attribute:
@@ -132,7 +132,7 @@ class _Compiler:
             return fact
 
 
-def _bind(function: FunctionProto, call: NodeProto) -> FunctionProto:
+def bound_to(function: FunctionProto, call: NodeProto) -> FunctionProto:
     """A copy of the function with this call's attributes filled in."""
     given = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
     bound = FunctionProto()

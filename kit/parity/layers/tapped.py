@@ -10,6 +10,7 @@ from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.footprint import bytes_of, run_on
 from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.walk import depending_on_data, name_nodes, reachable, reads
+from kit.parity.layers.opening import Opener
 from kit.parity.layers.rows import is_float
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError
@@ -21,6 +22,8 @@ class Tapped:
     def __init__(self, file: OnnxFile, arrays: Sequence[np.ndarray]) -> None:
         self.file = file.copy()
         name_nodes(self.file.model)
+        opener = Opener(self.file)
+        opener.open(arrays)
         graph = self.file.model.graph
         live = depending_on_data(graph)
         self.nodes = [node for node in graph.node if not live.isdisjoint(node.output)]
@@ -29,11 +32,13 @@ class Tapped:
         for node in self.nodes:
             for name in reads(node):
                 self.readers.setdefault(name, []).append(node)
+        for name, holder in opener.holders.items():
+            self.readers.setdefault(name, []).append(holder)
         self.output_names = [port.name for port in file.outputs]
         taps = [name for node in self.nodes for name in node.output if name]
         shapes = {port.name: a.shape for port, a in zip(file.inputs, arrays, strict=False)}
         try:
-            require_memory(bytes_of(run_on(ShapeEngine(file), shapes), taps) * 3 // 2, "")
+            require_memory(bytes_of(run_on(ShapeEngine(self.file), shapes), taps) * 3 // 2, "")
         except TooLarge as error:
             raise RunError(f"keeping every layer's output {error.shortage}.") from error
         runner = OrtRunner(self.file, optimise=False, taps=taps)
