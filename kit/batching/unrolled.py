@@ -25,7 +25,7 @@ def unrolled_loops(run: Run, batch: int) -> dict[Step, Unrolled]:
     found = {}
     for step in run.program.steps:
         parts, chain = _joined(step, run)
-        if [owners.get(name) for name in parts] == list(range(batch)):
+        if len(parts) == batch and [owners.get(name) for name in parts] == list(range(batch)):
             steps = _leading_to(parts[:1], run, owners, taken)
             read = {parts[0], *(name for inner in steps for name in inner.reads)}
             samples = {name: (taken[name], run.facts[name]) for name in taken if name in read}
