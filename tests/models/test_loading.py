@@ -277,3 +277,12 @@ def test_two_projects_keep_their_own_helpers_and_unchanged_ones_are_not_run_agai
     helper = sys.modules["own_parts.sizes"]
     kit.load_model("a/own_net.py:Net")
     assert sys.modules["own_parts.sizes"] is helper
+
+
+@pytest.mark.parametrize("kept", ["0.weight", "1.weight"])
+def test_a_tied_weight_that_was_saved_once_reaches_both_layers(tmp_path, kept):
+    code = "from torch import nn\nnet = nn.Sequential(nn.Embedding(2, 2), nn.Linear(2, 2, False))\n"
+    (tmp_path / "tied.py").write_text(code + "net[1].weight = net[0].weight")
+    torch.save({kept: torch.eye(2)}, tmp_path / "w.pt")
+    model = kit.load_model(f"{tmp_path / 'tied.py'}:net", weights=tmp_path / "w.pt")
+    assert all(torch.equal(layer.weight, torch.eye(2)) for layer in model)

@@ -77,3 +77,10 @@ def test_a_weights_file_gives_the_network_that_pretrained_does(saved, tmp_path, 
     load = partial(kit.load_model, "torchvision:googlenet", weights=tmp_path / "w.pt")
     assert torch.equal(load()(x), wanted(x))
     assert not torch.allclose(load(transform_input=False)(x), wanted(x), atol=1e-3)
+
+
+def test_a_network_that_reads_its_checkpoints_version(tmp_path):
+    wanted = models.mnasnet0_5()
+    torch.save(wanted.state_dict(), tmp_path / "w.pt")
+    model = kit.load_model("torchvision:mnasnet0_5", weights=tmp_path / "w.pt")
+    torch.testing.assert_close(dict(model.state_dict()), dict(wanted.state_dict()), rtol=0, atol=0)

@@ -12,12 +12,7 @@ from torch import Tensor, nn
 from kit.core.process.quiet import captured
 from kit.core.specs import shape_text
 from kit.course.exercise import Attempt, NotStarted, Wrong, is_blank
-from kit.course.judging import (
-    expect_close,
-    exported_module,
-    run_file,
-    wrong_if,
-)
+from kit.course.judging import expect_close, exported_module, run_file, wrong_if
 from kit.models.calling.torch_internals import forward_hooks
 
 

@@ -9,13 +9,7 @@ from torch import Tensor, nn
 from kit.core.errors import first_line
 from kit.core.specs import shape_text
 from kit.course.exercise import Attempt, NotStarted, Wrong, is_blank
-from kit.course.judging import (
-    as_array,
-    built_module,
-    expect_close,
-    exported_module,
-    run_file,
-)
+from kit.course.judging import as_array, built_module, expect_close, exported_module, run_file
 
 
 class Tracker(nn.Module):

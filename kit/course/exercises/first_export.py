@@ -9,13 +9,7 @@ from torch import nn
 
 from kit.core.specs import shape_text
 from kit.course.exercise import Attempt, Wrong
-from kit.course.judging import (
-    built_module,
-    expect_close,
-    exported_module,
-    run_file,
-    written_file,
-)
+from kit.course.judging import built_module, expect_close, exported_module, run_file, written_file
 
 
 def _sensor_model(channels: int) -> nn.Module:

@@ -6,13 +6,7 @@ import torch
 from torch import nn
 
 from kit.course.exercise import Attempt, NotStarted, Wrong
-from kit.course.judging import (
-    built_module,
-    expect_close,
-    exported_module,
-    run_file,
-    written_file,
-)
+from kit.course.judging import built_module, expect_close, exported_module, run_file, written_file
 from kit.graph.walk import opsets_of
 
 

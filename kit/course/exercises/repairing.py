@@ -6,13 +6,7 @@ import torch
 from onnx import ModelProto
 
 from kit.course.exercise import Attempt, NotStarted, Wrong
-from kit.course.judging import (
-    expect_close,
-    file_of,
-    graph_from_text,
-    run_file,
-    wrong_if,
-)
+from kit.course.judging import expect_close, file_of, graph_from_text, run_file, wrong_if
 
 
 def _two_convs(weights: list[np.ndarray], names: list[str]) -> ModelProto:

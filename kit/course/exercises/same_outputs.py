@@ -8,14 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kit.course.exercise import Attempt, Wrong
-from kit.course.judging import (
-    expect_close,
-    graph_from_text,
-    run_file,
-    saved,
-    traced,
-    written_file,
-)
+from kit.course.judging import expect_close, graph_from_text, run_file, saved, traced, written_file
 from kit.graph.onnx_file import OnnxFile
 from kit.parity.compare import compare
 from kit.render.blocks import Table

@@ -103,7 +103,9 @@ def load_weights(
         fitting |= {f"{key}.{p}".strip("."): options[p] for p in fit}
     if fitting:
         chosen = fitting[_choose(list(fitting), prefix, file_name, notes)]
-        model.load_state_dict({real_names[k]: v for k, v in chosen.items()}, strict=False)
+        # Into the model's own record, whose version numbers some layers insist on.
+        state.update({real_names[name]: weight for name, weight in chosen.items()})
+        model.load_state_dict(state, strict=False)
         return
     if not problems:
         raise KitError(f"{file_name} holds no weights.")
