@@ -46,7 +46,7 @@ class Workbench(Still, Column):
         self._inputs_from: ModelChoice | None = None
         self._file: str | None = None
         self._last: Press | None = None
-        self._scratch = Scratch()
+        self._scratch = Scratch(self)
 
         self.picker = Picker(self._load)
         self.form = SettingsForm(self._mark_staleness)
@@ -87,9 +87,6 @@ class Workbench(Still, Column):
             return (last.choice, last.call) != (self.picker.choice, self._call(last.verb))
         except KitError:
             return True
-
-    def _release(self) -> None:
-        self._scratch.clear()
 
     def _outline(self) -> list[Block]:
         blocks = list(self.problem.blocks)

@@ -8,7 +8,7 @@ from matplotlib.colors import to_rgb
 from torch import nn
 
 import kit
-from kit.widgets.netron.layer_graph import SCALE, UNPAIRED, colour_of
+from kit.widgets.netron.view import SCALE, UNPAIRED, colour_of
 from kit.widgets.netron.viewer import Viewer
 
 

@@ -17,7 +17,7 @@ from torch import nn
 import kit
 from kit.targets import TARGETS, target_named
 from kit.targets import checks as convert_checks
-from kit.widgets.netron.layer_graph import LayerGraph
+from kit.widgets.netron.view import LayerGraph
 from kit.widgets.panels import steps
 from kit.widgets.panels.saving import ConversionBar, ReportBar
 from kit.widgets.panels.steps import StepRow

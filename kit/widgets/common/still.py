@@ -32,13 +32,9 @@ class Still:
     def close(self) -> None:
         """Close the widget and all its parts, and delete its temporary files."""
         if getattr(self, "comm", None) is not None:  # a widget that was refused is closed too
-            self._release()
             close_all(getattr(self, "children", ()))
             self.layout.close()
         super().close()  # type: ignore[misc]
-
-    def _release(self) -> None:
-        """Let go of what the parts don't hold."""
 
     def _outline(self) -> list[Block]:
         raise NotImplementedError

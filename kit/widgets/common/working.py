@@ -58,11 +58,12 @@ class ProgressLine(widgets.HTML):
 
 
 class Scratch:
-    """The temporary folder of a widget's last result."""
+    """The temporary folder of a widget's last result. It goes when `owner` is closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, owner: Any) -> None:
         self._kept: tempfile.TemporaryDirectory[str] | None = None
         self._tried: tempfile.TemporaryDirectory[str] | None = None
+        owner.observe(lambda _: self.clear(), "comm")  # a widget drops its comm as it closes
 
     @contextmanager
     def attempt(self) -> Iterator[Path]:

@@ -80,12 +80,8 @@ class ShapeExplorer(Still, Column):
         return "\n".join([first, *imports, *rest])
 
     def _outline(self) -> list[Block]:
-        trace = self.result
-        shown = [*trace.summary(), *([trace.table()] if trace.layers else [])] if trace else []
-        return [
-            *(shown or self._verdict.blocks),
-            Note("Run this cell in a notebook to move the sizes."),
-        ]
+        shown = self.result.blocks() if self.result else self._verdict.blocks
+        return [*shown, Note("Run this cell in a notebook to move the sizes.")]
 
     def _resized(self, shapes: Shapes) -> Arguments:
         return self._form.noting("shape", dict(enumerate(shapes)))

@@ -1,13 +1,97 @@
-"""`view`."""
+"""`view`, and the graph coloured by each layer's error, with the plots of the layer clicked."""
 
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
 
 from kit.core.errors import KitError
+from kit.core.findings import Finding
+from kit.core.specs import shape_text
 from kit.graph.onnx_file import OnnxFile
 from kit.parity.comparison import Comparison
-from kit.widgets.netron.layer_graph import LayerGraph
+from kit.parity.layers.rows import LayerComparison
+from kit.render.blocks import Block, Fields, Note, Plot
+from kit.widgets.common.parts import Column, Message
+from kit.widgets.common.still import Still
 from kit.widgets.netron.viewer import Viewer
+
+_BOUNDS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
+# ColorBrewer's YlGnBu. It darkens at each step, so it can be read without telling hues apart.
+SCALE = ("#ffffcc", "#c7e9b4", "#7fcdbb", "#41b6c4", "#2c7fb8", "#253494")
+UNPAIRED = "#a6a6a6"
+_LABELS = (
+    f"relative error under {_BOUNDS[0]:.0e}",
+    *(f"to {bound:.0e}" for bound in _BOUNDS[1:]),
+    "more, or NaN",
+)
+_VERDICTS = {
+    "matches": "within rounding",
+    "diverges": "it diverges here",
+    "inherits": "inherited from earlier layers",
+    "local": "the next layers are back at rounding error",
+}
+
+
+def colour_of(error: float) -> str:
+    return SCALE[bisect_right(_BOUNDS, error)]  # NaN is under no bound, so it comes last
+
+
+class LayerGraph(Still, Column):
+    """What `kit.view` shows for `compare(..., layers=True)`. It takes a viewer's calls."""
+
+    def __init__(self, viewer: Viewer, comparison: Comparison) -> None:
+        self.viewer, self.plots, self._comparison = viewer, Message(), comparison
+        super().__init__([viewer, self.plots], "kit-layer-graph")
+        paired = {node for layer in comparison.layers for node in layer.nodes}
+        self._layers = {node: comparison.layer(node) for node in viewer.nodes if node in paired}
+        # Netron's own colours would pass for errors. Grey goes first, since a Constant shares
+        # its reader's box.
+        grey = {node: UNPAIRED for node in viewer.nodes if node not in paired}
+        viewer.colour(
+            grey | {node: colour_of(layer.relative_error) for node, layer in self._layers.items()},
+            dict(zip(_LABELS, SCALE, strict=True)) | ({"no pair": UNPAIRED} if grey else {}),
+        )
+        viewer.on_click(self._show_node)
+        first = comparison.layer()
+        viewer.select(next((node for node in first.nodes if node in self._layers), None))
+        self.plots.show(*self._layer_blocks(first))
+
+    def select(self, name: str | None) -> None:
+        """Outline a node, scroll to it, and show its layer's plots. None clears both."""
+        self.viewer.select(name)
+        if name is None:
+            self.plots.show()
+        else:
+            self._show_node(name)
+
+    def colour(self, colours: Mapping[str, str], legend: Mapping[str, str] | None = None) -> None:
+        self.viewer.colour(colours, legend)
+
+    def show_finding(self, finding: Finding) -> None:
+        self.viewer.show_finding(finding)
+
+    def on_click(self, listener: Callable[[str], object]) -> None:
+        self.viewer.on_click(listener)
+
+    def _show_node(self, name: str) -> None:
+        if name in self._layers:
+            self.plots.show(*self._layer_blocks(self._layers[name]))
+        else:
+            self.plots.show(Note(f"{name} was paired with no layer, so it has no plots."))
+
+    def _layer_blocks(self, layer: LayerComparison) -> list[Block]:
+        position = next(i for i, row in enumerate(self._comparison.layers) if row is layer)
+        facts = [
+            ("layer", f"{layer.label} ({layer.kind}), {shape_text(layer.shape)}"),
+            ("error", f"{layer.gap}: {_VERDICTS[layer.verdict]}"),
+        ]
+        title = f"Activations of {layer.label}"
+        return [Fields(facts), Plot(title, lambda: self._comparison.plot_layer(position))]
+
+    def _outline(self) -> list[Block]:
+        note = Note("Run this in a notebook to see the graph coloured by each layer's error.")
+        return [*self._layer_blocks(self._comparison.layer()), note]
 
 
 def view(file_or_result: Any, *, height: int = 520) -> Viewer | LayerGraph:

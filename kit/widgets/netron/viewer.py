@@ -1,7 +1,6 @@
 """Netron in an output cell, with no port, no outside request and no weights."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import anywidget
 import traitlets
@@ -11,7 +10,7 @@ from kit.core.errors import KitError, did_you_mean
 from kit.core.files import in_utf8
 from kit.core.findings import Finding
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.walk import all_graphs, all_nodes, name_nodes
+from kit.graph.walk import all_graphs, all_nodes, name_nodes, names_of
 from kit.render.blocks import Block, Fields, Note, Table, count
 from kit.widgets.common.parts import static
 from kit.widgets.common.still import Still
@@ -44,7 +43,6 @@ class Viewer(Still, anywidget.AnyWidget):
         model = self._file.model
         name_nodes(model)
         self._names = _names_in(model)
-        self._click_listeners: list[Callable[[str], object]] = []
         super().__init__(
             height=height,
             _netron=packed_netron(),
@@ -53,7 +51,6 @@ class Viewer(Still, anywidget.AnyWidget):
             _title=in_utf8(file.path.stem),
             _constants=_constant_readers(model),
         )
-        self.on_msg(self._heard)
 
     @property
     def nodes(self) -> list[str]:
@@ -100,10 +97,11 @@ class Viewer(Still, anywidget.AnyWidget):
 
     def on_click(self, listener: Callable[[str], object]) -> None:
         """Call `listener` with the name of each node, input or output that is clicked."""
-        self._click_listeners.append(listener)
+        self.on_msg(lambda _widget, said, _buffers: "clicked" in said and listener(said["clicked"]))
 
-    def _release(self) -> None:
+    def close(self) -> None:
         self._netron = self._graph = self._operators = ""  # nbconvert saves closed widgets too
+        super().close()
 
     def _require(self, name: str) -> None:
         if name not in self._names:
@@ -111,11 +109,6 @@ class Viewer(Still, anywidget.AnyWidget):
                 f"{self._file.path.name} has no node, input or output {name!r}."
                 + did_you_mean(str(name), self._names)
             )
-
-    def _heard(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:
-        if "clicked" in message:
-            for listener in self._click_listeners:
-                listener(message["clicked"])
 
     def _outline(self) -> list[Block]:
         nodes = list(all_nodes(self._file.model))
@@ -145,8 +138,7 @@ class Viewer(Still, anywidget.AnyWidget):
 def _names_in(model: ModelProto) -> set[str]:
     names = {node.name for node in all_nodes(model)}
     for graph in all_graphs(model):
-        # A function lists its inputs as plain names.
-        names.update(getattr(port, "name", port) for port in (*graph.input, *graph.output))
+        names.update(names_of(graph.input), names_of(graph.output))
     return names
 
 

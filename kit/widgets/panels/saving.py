@@ -131,12 +131,8 @@ class ReportBar(_Bar):
     """For a result's HTML report, which is drawn only when it is asked for."""
 
     def __init__(self, result: Result) -> None:
-        self._result, self._scratch = result, Scratch()
+        self._result, self._scratch = result, Scratch(self)
         super().__init__(Path(f"{type(result).__name__.lower()}.html"))
-
-    def close(self) -> None:
-        self._scratch.clear()
-        super().close()
 
     def _downloads(self) -> list[Path]:
         return [self._result.save_report(self._scratch.renew() / self._file)]

@@ -40,17 +40,13 @@ class FurtherStep(Column):
         self.result: Result | None = None
         self.button = button(self.verb, self._run)
         self.problem = Message()
-        self._progress, self._scratch = ProgressLine(), Scratch()
+        self._progress, self._scratch = ProgressLine(), Scratch(self)
         self._shown = parts.hidden(Column())
         super().__init__([*self._controls(), self.problem, self._shown], "kit-card", "kit-step")
 
     def opened(self) -> None:
         if self.runs_when_opened and self.result is None:
             self._run()
-
-    def close(self) -> None:
-        self._scratch.clear()
-        super().close()
 
     def _controls(self) -> list[Any]:
         return [row(self.button, self._progress)]

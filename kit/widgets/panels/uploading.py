@@ -23,14 +23,10 @@ class Upload(Answering):
 
     def __init__(self, on_upload: Callable[[list[Path]], None]) -> None:
         self._on_upload = on_upload
-        self._scratch = Scratch()
+        self._scratch = Scratch(self)
         self._parts: list[Path] = []
         self._arrived: list[Path] = []
         super().__init__()
-
-    def close(self) -> None:
-        self._scratch.clear()
-        super().close()
 
     def _answer(self, widget: Any, request: dict[str, Any], buffers: Any) -> None:
         super()._answer(widget, request, buffers)
