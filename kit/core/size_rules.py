@@ -1,7 +1,7 @@
 """Which sizes of an axis a model or a graph takes, found by trying them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 Works = Callable[[int], bool]
 _STEPS = (1, 2, 4, 8, 16, 32, 64, 128, 3, 5, 6, 7, 10, 12, 14, 24, 28, 48, 56, 96, 224)
@@ -56,12 +56,12 @@ def rule_around(works: Works, anchor: int, reach: int = _FAR) -> SizeRule:
         if _in_a_row(works, anchor, step):
             far = max(anchor, reach) // step + 1
             if all(works(anchor + (far + n) * step) for n in _SCATTER):
-                return SizeRule(
-                    anchor, step, last_working(works, anchor, -step, anchor // step), None
-                )
+                most = None
+                break
             first = first or step
-    step = first or 1
-    most = last_working(works, anchor, step, max(anchor, reach) // step + _SCATTER[-1])
+    else:
+        step = first or 1
+        most = last_working(works, anchor, step, max(anchor, reach) // step + _SCATTER[-1])
     return SizeRule(anchor, step, last_working(works, anchor, -step, anchor // step), most)
 
 
@@ -76,9 +76,7 @@ def capped(rule: SizeRule, works: Works, failing: int) -> SizeRule:
     beyond = (failing - rule.anchor) // rule.step
     if rule.most or beyond <= 0 or works(rule.anchor + beyond * rule.step):
         return rule
-    return SizeRule(
-        rule.anchor, rule.step, rule.least, last_working(works, rule.anchor, rule.step, beyond)
-    )
+    return replace(rule, most=last_working(works, rule.anchor, rule.step, beyond))
 
 
 def last_working(works: Works, anchor: int, step: int, most_steps: int) -> int:

@@ -13,6 +13,7 @@ from kit.core.process.memory import require_dummy
 from kit.core.signature import Signature, TensorSpec
 from kit.models.calling import trees
 from kit.models.calling.borrowing import parameters_of
+from kit.render.calls import Named
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Arguments:
 
     @property
     def values(self) -> list[torch.Tensor]:
-        return [tensor for _, tensor in trees.leaves((self.args, self.kwargs))]
+        return trees.tensors((self.args, self.kwargs))
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -62,7 +63,7 @@ class Arguments:
 
     def as_python(self) -> str:
         infos = iter(self.tensors)
-        args, kwargs = trees.map_tensors((self.args, self.kwargs), lambda _: _Maker(next(infos)))
+        args, kwargs = trees.map_tensors((self.args, self.kwargs), lambda _: _maker(next(infos)))
         words = list(map(repr, args))
         for key, value in kwargs.items():
             is_name = key.isidentifier() and not keyword.iskeyword(key)
@@ -70,20 +71,14 @@ class Arguments:
         return f"model({', '.join(words)})"
 
 
-class _Maker:
+def _maker(info: TensorSpec) -> Named:
     """Prints as the code that makes a tensor."""
-
-    def __init__(self, info: TensorSpec) -> None:
-        self.info = info
-
-    def __repr__(self) -> str:
-        info = self.info
-        dtype = "" if info.dtype == "float32" else f", dtype=torch.{info.dtype}"
-        if info.index_limit:
-            return f"torch.randint({info.index_limit}, {info.shape}{dtype})"
-        scaled = f" * {info.scale}" if info.scale != 1 else ""
-        sizes = ", ".join(map(str, info.shape)) or "()"
-        return f"torch.{'rand' if 'float' in info.dtype else 'ones'}({sizes}{dtype}){scaled}"
+    dtype = "" if info.dtype == "float32" else f", dtype=torch.{info.dtype}"
+    if info.index_limit:
+        return Named(f"torch.randint({info.index_limit}, {info.shape}{dtype})")
+    scaled = f" * {info.scale}" if info.scale != 1 else ""
+    sizes = ", ".join(map(str, info.shape)) or "()"
+    return Named(f"torch.{'rand' if 'float' in info.dtype else 'ones'}({sizes}{dtype}){scaled}")
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -129,7 +129,8 @@ def borrowed(model: Any) -> Iterator[nn.Module]:
     model = unwrap(model)
     modes = [(module, module.training) for module in model.modules()]
     with _undoing() as undo:
-        undo.callback(_restore_modes, modes)
+        for module, training in modes:
+            undo.callback(setattr, module, "training", training)
         undo.enter_context(seeded())
         undo.enter_context(state_restored(model))
         if any(training for _, training in modes):
@@ -165,8 +166,3 @@ def _full_precision_products() -> Iterator[None]:
 def _train(model: nn.Module, mode: bool) -> None:
     with suppress(NotImplementedError):  # an exported program has no modes
         model.train(mode)
-
-
-def _restore_modes(modes: list[tuple[nn.Module, bool]]) -> None:
-    for module, training in modes:
-        module.training = training

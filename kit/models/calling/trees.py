@@ -24,13 +24,13 @@ def _branches(tree: Any, any_object: bool) -> dict[Any, Any]:
 
 
 def leaves(
-    tree: Any, path: Path = (), any_object: bool = False
-) -> Iterator[tuple[Path, torch.Tensor]]:
-    if isinstance(tree, torch.Tensor):
+    tree: Any, path: Path = (), any_object: bool = False, kind: type = torch.Tensor
+) -> Iterator[tuple[Path, Any]]:
+    if isinstance(tree, kind):
         yield path, tree
     elif len(path) < 12:  # objects may refer to each other
         for key, branch in _branches(tree, any_object).items():
-            yield from leaves(branch, (*path, key), any_object)
+            yield from leaves(branch, (*path, key), any_object, kind)
 
 
 def tensors(tree: Any) -> list[torch.Tensor]:

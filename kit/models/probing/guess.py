@@ -11,7 +11,7 @@ from torch import nn
 
 from kit.models.calling.arguments import dtype_name, make_tensor
 from kit.models.calling.borrowing import device_of, float_type_of, parameters_of
-from kit.models.calling.trees import Path
+from kit.models.calling.trees import Path, leaves
 
 Guess = dict[str, Any]  # parameter name to a Leaf, a constant, or lists and dicts of those
 _INTEGER_NAME = re.compile(r"(^|_)(ids?|idx|tokens?|mask|ind(ex|ices)|labels?|len(gth)?s?)$")
@@ -54,12 +54,8 @@ class AskedDict(dict):
         return self[key] if key in self else default  # noqa: SIM401 (to record the key)
 
 
-def leaves_of(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
-    if isinstance(tree, Leaf):
-        yield path, tree
-    elif isinstance(tree, dict | list | tuple):
-        for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from leaves_of(branch, (*path, key))
+def leaves_of(guess: Guess) -> Iterator[tuple[Path, Leaf]]:
+    return leaves(guess, kind=Leaf)
 
 
 def replaced(tree: Any, path: Path, new: Any) -> Any:

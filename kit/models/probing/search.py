@@ -10,6 +10,7 @@ import math
 import time
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -85,15 +86,13 @@ class Search:
 
     def run(self) -> TriedGuess:
         """The first guess that works, or else the one that got furthest."""
-        try:
+        with suppress(_Finished):
             for self._batched in (True, False):
                 self.tried.clear()
                 self._begin(first_guess(self.model))
                 while self._queue:
                     *_, attempt, stage = heapq.heappop(self._queue)
                     self._expand(attempt, stage)
-        except _Finished:
-            pass
         return self.found or max(self.tried.values(), key=lambda attempt: attempt.progress)
 
     def _begin(self, guess: Guess) -> None:

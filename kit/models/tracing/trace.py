@@ -128,16 +128,30 @@ class ShapeTrace(Result):
         self, axis: str | int | Sequence[str | int] = -1, sizes: Iterable[int] | None = None
     ) -> "Figure":
         """A strip that shows which sizes of `axis` work."""
-        from kit.render.size_plot import size_strip
+        from matplotlib.ticker import MaxNLocator
+
+        from kit.render.figures import BLUE, INK, RED, new_figure
 
         index, position = self.sizer.places(axis)[0]
-        label = f"axis {position}" if isinstance(axis, int) else axis
+        named = [axis] if isinstance(axis, str | int) else axis
+        label = f"axis {position}" if isinstance(axis, int) else listed(named)
         now = list(self.inputs.values())[index][position]
-        return size_strip(
-            self.sizes_that_work(axis, sizes),
-            now,
-            label if isinstance(label, str) else listed(label),
-        )
+        works = self.sizes_that_work(axis, sizes)
+        good = [size for size, ok in works.items() if ok]
+        bad = [size for size, ok in works.items() if not ok]
+        with new_figure(9.5, 1.7) as figure:
+            axes = figure.subplots()
+            axes.scatter(good, [1] * len(good), color=BLUE, s=26)
+            axes.scatter(bad, [0] * len(bad), color=RED, s=18, marker="x", linewidths=1)
+            axes.axvline(now, color=INK, linestyle=":", label=f"now: {now}")
+            axes.set(title="Which sizes work", xlabel=label, ylim=(-0.6, 1.6))
+            axes.set_yticks([0, 1], ["fails", "works"])
+            if 1 < len(good) <= 20 and bad:
+                axes.set_xticks(good)
+            else:
+                axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            figure.legend(loc="outside upper right", fontsize=8)
+        return figure
 
     def summary(self) -> list[Block]:
         given, failure = _text(self.inputs.values()), self.failure
