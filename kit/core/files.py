@@ -76,10 +76,8 @@ def existing_file(path: PathLike) -> Path:
     if not stat.S_ISREG(mode):
         what = "a folder" if stat.S_ISDIR(mode) else "a device or a pipe"
         raise KitError(f"{found} is {what}, not a file.")
-    try:
+    with system_errors_explained("read", found):
         found.open("rb").close()
-    except OSError as error:
-        raise _refusal("read", found, error) from error
     return found
 
 
@@ -117,12 +115,12 @@ def failed_path(destination: Path, sources: Collection[Path] = ()) -> Path:
 
 
 @contextmanager
-def system_errors_explained() -> Iterator[None]:
+def system_errors_explained(verb: str = "use", path: PathLike = "") -> Iterator[None]:
     """For what the system refuses in passing, such as room in the temporary folder."""
     try:
         yield
     except OSError as error:
-        raise _refusal("use", error.filename or "a file", error) from error
+        raise _refusal(verb, path or error.filename or "a file", error) from error
 
 
 def _is_full(folder: PathLike) -> bool:

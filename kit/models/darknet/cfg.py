@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kit.core.errors import KitError, did_you_mean
-from kit.core.files import unquote
+from kit.core.files import system_errors_explained, unquote
 from kit.core.limits import MAX_CFG_BYTES, MAX_CFG_NUMBER
 from kit.core.process.memory import TooLarge, require_memory
 
@@ -76,10 +76,8 @@ class Section:
 def read_cfg(path: Path) -> list[Section]:
     if path.stat().st_size > MAX_CFG_BYTES:
         raise KitError(f"{path} is too large for a .cfg file. Is it the weights file?")
-    try:
+    with system_errors_explained("read", path):
         return parse_cfg(path.read_text("utf-8-sig", errors="replace"), path.name)
-    except OSError as error:
-        raise KitError(f"Can't read {path}: {error.strerror}.") from error
 
 
 def parse_cfg(text: str, file: str) -> list[Section]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from kit.core.errors import KitError
+from kit.core.files import system_errors_explained
 from kit.models.calling.arguments import Arguments
 from kit.models.calling.footprint import footprint_of, require_room
 from kit.models.darknet.layers import Convolutional
@@ -18,10 +19,8 @@ _CALIBRATION_SIDE = 256
 def load_weights(model: nn.Module, path: Path, cfg_name: str) -> None:
     layers = [(n, layer) for n, layer in model.named_modules() if isinstance(layer, Convolutional)]
     tensors = [(name, tensor) for name, layer in layers for tensor in _stored(layer)]
-    try:
+    with system_errors_explained("read", path):
         data = path.read_bytes()
-    except OSError as error:
-        raise KitError(f"Can't read {path}: {error.strerror}.") from error
     major, minor = np.frombuffer(data[:8].ljust(8, b"\xff"), "<i4").tolist()
     if not (0 <= major < 1000 and 0 <= minor < 1000):
         raise KitError(f"{path} is no Darknet weights file: it starts with {data[:24]!r}.")

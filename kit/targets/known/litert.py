@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kit.core import progress
 from kit.core.errors import KitError
-from kit.core.files import PathLike, as_path
+from kit.core.files import PathLike, as_path, system_errors_explained
 from kit.targets.target import Target
 
 # Never a 1.x, which pip would pick on an older Python, and which downloads sample data.
@@ -39,14 +39,12 @@ def make_environment(python: PathLike | None = None) -> Path:
     if _python():
         return folder
     stamp = folder / _STAMP
-    try:
+    with system_errors_explained("write", folder):
         if folder.exists() and not stamp.exists() and any(folder.iterdir()):
             raise KitError(f"{folder} holds other files. Set KIT_LITERT_ENV to a new folder.")
         create = _creator(python)
         folder.mkdir(parents=True, exist_ok=True)
         stamp.write_text("", "utf-8")
-    except OSError as error:
-        raise KitError(f"Can't write {folder}: {error.strerror}.") from error
     shutil.rmtree(folder / "env", ignore_errors=True)
     _run(f"Making a Python {_VERSION} environment", [*create, str(folder / "env")])
     _run(f"Installing {REQUIREMENT}", [str(_interpreter()), "-Im", "pip", "install", REQUIREMENT])
