@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx import ModelProto, NodeProto, TensorProto
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from kit.graph.editing.editor import remove
 from kit.graph.walk import all_nodes, fed_inputs, opsets_of, unused_name
 
 CONVOLUTIONS = ("Conv", "ConvTranspose")
@@ -140,9 +141,7 @@ def _drop_repeated_types(model: ModelProto) -> None:
     """The converters retype and transpose weights, and would leave a second record of one stale."""
     graph = model.graph
     declared = {value.name for value in (*graph.initializer, *graph.input, *graph.output)}
-    others = [value for value in graph.value_info if value.name not in declared]
-    del graph.value_info[:]
-    graph.value_info.extend(others)
+    remove(graph.value_info, lambda value: value.name in declared)
 
 
 def _save_tidy(model: ModelProto, path: Path) -> None:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnxruntime as ort
-from onnx import ModelProto, NodeProto, ValueInfoProto, helper
+from onnx import ModelProto, NodeProto, helper
 
 from kit.core.errors import KitError, did_you_mean
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.provenance import module_of
+from kit.graph.shapes.facts import UNKNOWN, Fact
+from kit.graph.shapes.operators import graph_of
 from kit.graph.walk import all_nodes, attributes_of, depending_on_data, subgraphs
 from kit.precision.convert import exact_nodes, has_convolution, int8_nodes, per_channel
 from kit.runtimes.onnx_runtime import OrtRunner
@@ -175,13 +177,9 @@ def _channel_axis(node: NodeProto, model: ModelProto) -> int | None:
 
 
 def _run_alone(model: ModelProto, node: NodeProto, feed: dict[str, np.ndarray]) -> np.ndarray:
-    inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
-        for name, v in feed.items()
-    ]
-    graph = helper.make_graph([node], "alone", inputs, [ValueInfoProto(name=node.output[0])])
+    facts = [Fact.of_array(feed[name]) if name else UNKNOWN for name in node.input]
     alone = helper.make_model(
-        graph,
+        graph_of(node, facts),
         opset_imports=model.opset_import,
         ir_version=model.ir_version,
         functions=model.functions,
@@ -189,4 +187,4 @@ def _run_alone(model: ModelProto, node: NodeProto, feed: dict[str, np.ndarray]) 
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = ort.InferenceSession(alone.SerializeToString(), options, ["CPUExecutionProvider"])
-    return session.run(None, feed)[0]
+    return session.run(node.output[:1], feed)[0]

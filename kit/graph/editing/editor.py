@@ -10,7 +10,7 @@ from onnx import FunctionProto, NodeProto, TensorProto, helper, numpy_helper
 
 from kit.core.errors import KitError
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.walk import all_graphs, all_nodes, reads, unused_name
+from kit.graph.walk import all_graphs, all_nodes, names_of, reads, unused_name
 
 
 class Editor:
@@ -129,11 +129,6 @@ class Editor:
                 remove(values, lambda value: value.name in stored)
         gone = unused - {name for node in graph.node for name in node.output}
         remove(graph.value_info, lambda value: value.name in gone)
-
-
-def names_of(values: Any) -> list[str]:
-    """A function lists plain names where a graph lists values."""
-    return [getattr(value, "name", value) for value in values]
 
 
 def remove(items: Any, unwanted: Callable[[Any], bool]) -> None:

@@ -13,6 +13,7 @@ from onnx import GraphProto, ModelProto, ValueInfoProto
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError, infer_shapes
 
+from kit.graph.editing.editor import remove
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.dead_branches import shapes_to_withhold
 from kit.graph.shapes.facts import UNKNOWN, Fact
@@ -82,9 +83,7 @@ def _forget(model: ModelProto) -> None:
     for graph in graphs_in(model.graph):
         # Types stay, since nothing else tells what an unknown operator gives.
         made = {name for node in graph.node for name in node.output}
-        for index in reversed(range(len(graph.value_info))):
-            if graph.value_info[index].name not in made:
-                del graph.value_info[index]
+        remove(graph.value_info, lambda value: value.name not in made)  # noqa: B023 (used at once)
         values = list(graph.value_info)
         for node in graph.node:
             # A Loop's counter and condition never change, and runtimes need their shapes.
