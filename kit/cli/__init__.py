@@ -10,9 +10,8 @@ from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
-from kit.cli.destinations import check_destinations
 from kit.cli.options import RESULT
-from kit.cli.running import save_plot
+from kit.cli.running import check_destinations, save_plot
 from kit.cli.verbs import VERBS
 from kit.core.errors import ExportError, KitError
 from kit.core.files import system_errors_explained

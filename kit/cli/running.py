@@ -1,17 +1,23 @@
 """What the verbs do. An option is the argument of the same name, and has its default."""
 
 import inspect
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import kit
 from kit.cli.options import read_argument, read_dynamic, read_range, read_specs
 from kit.core import progress
 from kit.core.errors import KitError
+from kit.core.files import as_path, check_destination, is_among
 from kit.render.blocks import Block, Fields
+from kit.render.report import report_path
 from kit.render.result import Result
 
 _LOADING = ("weights", "prefix", "trust", "repository", "pretrained")
+_READ = ("file", "model", "source", "reference", "candidate", "weights")
+_DATA = ("input", "data", "calibration")
 
 
 @dataclass(repr=False, eq=False)
@@ -100,3 +106,28 @@ def save_plot(result: Any, path: str) -> None:
 
     if getattr(result, "outputs", None) or getattr(result, "rows", None):
         save_figure(result.plot_layers() if getattr(result, "layers", 0) else result.plot(), path)
+
+
+def check_destinations(verb: str, given: dict[str, Any]) -> None:
+    """Check the files that a command will write, before it starts on the work."""
+    written = [report_path(given["report"])] if "report" in given else []
+    if given.get("plot"):
+        from kit.render.figures import figure_path
+
+        written.append(figure_path(given["plot"]))
+    if given.get("path") and verb != "convert":  # whose result may be a folder
+        written.append(as_path(given["path"]))
+    read = list(_paths_in([given.get(name) for name in _READ + _DATA]))
+    for index, path in enumerate(written):
+        check_destination(path, read)
+        if any(path.resolve() == p.resolve() or is_among(path, [p]) for p in written[:index]):
+            raise KitError(f"{path} is given for two results. Give each a path of its own.")
+
+
+def _paths_in(words: Any) -> Iterator[Path]:
+    """Whatever may be a path in these, which include model.py:Net and images=cat.png."""
+    if isinstance(words, str):
+        pieces = words, words.partition("=")[2], words.partition(":")[2], words.rpartition(":")[0]
+        yield from map(as_path, filter(None, pieces))
+    else:
+        yield from (path for word in words or () for path in _paths_in(word))

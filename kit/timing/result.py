@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from kit.core.errors import KitError
 from kit.render.blocks import Block, Note, Plot, Table, Verdict
 from kit.render.result import Result
@@ -38,21 +40,12 @@ class Timing(Result):
             left, right = figure.subplots(1, 2)
             for side, colour, marker in zip(sides, (BLUE, ORANGE), "os", strict=False):
                 rows = [row for row in self.rows if row.side == side]
-                times = [(r.latency.low, r.latency.median, r.latency.high) for r in rows]
-                rates = [
-                    tuple(1e3 * row.batch / ms for ms in reversed(spread))
-                    for row, spread in zip(rows, times, strict=True)
-                ]
-                for axes, points in ((left, times), (right, rates)):
-                    axes.errorbar(
-                        [row.batch for row in rows],
-                        [mid for _, mid, _ in points],
-                        list(zip(*[(b - a, c - b) for a, b, c in points], strict=True)),
-                        color=colour,
-                        marker=marker,
-                        capsize=3,
-                        label=side,
-                    )
+                sizes = np.array([row.batch for row in rows])
+                times = np.array([(r.latency.low, r.latency.median, r.latency.high) for r in rows])
+                rates = 1e3 * sizes[:, None] / times[:, ::-1]
+                style = {"color": colour, "marker": marker, "capsize": 3, "label": side}
+                for axes, spreads in ((left, times), (right, rates)):
+                    axes.errorbar(sizes, spreads[:, 1], np.diff(spreads).T, **style)
             left.set(title="Latency", ylabel="milliseconds a batch")
             right.set(title="Throughput", ylabel="samples a second")
             for axes in (left, right):

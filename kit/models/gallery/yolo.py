@@ -1,6 +1,7 @@
 """Four detectors at full size, untrained. Each has 80 classes."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -183,8 +184,7 @@ class YoloV5s(nn.Module):
         return self.detect((p3, p4, p5))
 
 
-def _leaky(channels: int, filters: int, size: int = 1, stride: int = 1) -> Conv:
-    return Conv(channels, filters, size, stride, leaky=True)
+_leaky = partial(Conv, leaky=True)
 
 
 class Elan(nn.Module):

@@ -7,11 +7,12 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+import anywidget
 import ipywidgets as widgets
 
 from kit.core import progress
 from kit.core.files import system_errors_explained
-from kit.widgets.common.parts import NO_MATHS, Message, error_blocks, styled
+from kit.widgets.common.parts import NO_MATHS, Message, error_blocks, error_text, styled
 
 
 @contextmanager
@@ -89,3 +90,21 @@ class Scratch:
     def clear(self) -> None:
         if self._kept:
             self._kept.cleanup()
+
+
+class Answering(anywidget.AnyWidget):
+    """The kernel's side of static/requests.js, which waits for ever unless it gets a reply."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.on_msg(self._answer)
+
+    def _reply_to(self, request: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _answer(self, _widget: Any, request: dict[str, Any], _buffers: Any) -> None:
+        try:
+            reply = {"data": self._reply_to(request)}
+        except (Exception, KeyboardInterrupt) as error:
+            reply = {"error": error_text(error)}
+        self.send({"id": request["id"]} | reply)

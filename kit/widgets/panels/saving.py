@@ -18,8 +18,7 @@ from kit.render.report import report_path
 from kit.render.result import Result
 from kit.widgets.common import parts
 from kit.widgets.common.parts import Column, Message, button, row, set_visible, static, text_field
-from kit.widgets.common.requests import Answering
-from kit.widgets.common.working import Scratch, errors_shown_in
+from kit.widgets.common.working import Answering, Scratch, errors_shown_in
 
 _CHUNK_BYTES = 2**19  # under 1 MB as text, where Colab's messages are reported to fail
 

@@ -11,8 +11,7 @@ from typing import Any
 from kit.core.errors import KitError
 from kit.core.files import check_destination, scratch_beside, system_errors_explained
 from kit.widgets.common.parts import static
-from kit.widgets.common.requests import Answering
-from kit.widgets.common.working import Scratch
+from kit.widgets.common.working import Answering, Scratch
 
 
 class Upload(Answering):
