@@ -7,11 +7,12 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+import anywidget
 import ipywidgets as widgets
 
 from kit.core import progress
 from kit.core.files import system_errors_explained
-from kit.widgets.common.parts import NO_MATHS, Message, error_blocks, styled
+from kit.widgets.common.parts import NO_MATHS, Message, error_blocks, error_text, styled
 
 
 @contextmanager
@@ -58,11 +59,12 @@ class ProgressLine(widgets.HTML):
 
 
 class Scratch:
-    """The temporary folder of a widget's last result."""
+    """The temporary folder of a widget's last result. It goes when `owner` is closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, owner: Any) -> None:
         self._kept: tempfile.TemporaryDirectory[str] | None = None
         self._tried: tempfile.TemporaryDirectory[str] | None = None
+        owner.observe(lambda _: self.clear(), "comm")  # a widget drops its comm as it closes
 
     @contextmanager
     def attempt(self) -> Iterator[Path]:
@@ -88,3 +90,21 @@ class Scratch:
     def clear(self) -> None:
         if self._kept:
             self._kept.cleanup()
+
+
+class Answering(anywidget.AnyWidget):
+    """The kernel's side of static/requests.js, which waits for ever unless it gets a reply."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.on_msg(self._answer)
+
+    def _reply_to(self, request: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _answer(self, _widget: Any, request: dict[str, Any], _buffers: Any) -> None:
+        try:
+            reply = {"data": self._reply_to(request)}
+        except (Exception, KeyboardInterrupt) as error:
+            reply = {"error": error_text(error)}
+        self.send({"id": request["id"]} | reply)

@@ -26,8 +26,7 @@ from kit.render.report import report_path
 from kit.render.result import Result
 from kit.widgets.common import parts
 from kit.widgets.common.parts import Column, Message, button, row, set_visible, static, text_field
-from kit.widgets.common.requests import Answering
-from kit.widgets.common.working import Scratch, errors_shown_in
+from kit.widgets.common.working import Answering, Scratch, errors_shown_in
 
 _CHUNK_BYTES = 2**19  # under 1 MB as text, where Colab's messages are reported to fail
 
@@ -139,12 +138,8 @@ class ReportBar(_Bar):
     """For a result's HTML report, which is drawn only when it is asked for."""
 
     def __init__(self, result: Result) -> None:
-        self._result, self._scratch = result, Scratch()
+        self._result, self._scratch = result, Scratch(self)
         super().__init__(Path(f"{type(result).__name__.lower()}.html"))
-
-    def close(self) -> None:
-        self._scratch.clear()
-        super().close()
 
     def _downloads(self) -> list[Path]:
         return [self._result.save_report(self._scratch.renew() / self._file)]

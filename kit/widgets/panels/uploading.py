@@ -11,8 +11,7 @@ from typing import Any
 from kit.core.errors import KitError
 from kit.core.files import check_destination, is_among, scratch_beside, system_errors_explained
 from kit.widgets.common.parts import static
-from kit.widgets.common.requests import Answering
-from kit.widgets.common.working import Scratch
+from kit.widgets.common.working import Answering, Scratch
 
 _uploaded: list[Path] = []  # by any widget, since a cell that is run again makes a new one
 
@@ -29,14 +28,10 @@ class Upload(Answering):
 
     def __init__(self, on_upload: Callable[[list[Path]], None]) -> None:
         self._on_upload = on_upload
-        self._scratch = Scratch()
+        self._scratch = Scratch(self)
         self._parts: list[Path] = []
         self._arrived: list[Path] = []
         super().__init__()
-
-    def close(self) -> None:
-        self._scratch.clear()
-        super().close()
 
     def _answer(self, widget: Any, request: dict[str, Any], buffers: Any) -> None:
         super()._answer(widget, request, buffers)
