@@ -9,7 +9,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 import kit
 
@@ -22,15 +25,34 @@ EXPORT = (
 
 
 def whole_process(command: list[str | Path]) -> tuple[float, float]:
-    """Seconds, and peak megabytes. This process stays small, since a child starts as its copy."""
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - start, peak / 1e6
+    """Seconds, and peak megabytes with those of its children.
+
+    This process stays small, since a child starts as its copy.
+    """
+    start, together = time.perf_counter(), 0
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        with suppress(psutil.Error):
+            family = (process, *process.children(recursive=True))
+            together = max(together, sum(member.memory_info().rss for member in family))
+        time.sleep(0.01)
+    if status := os.waitstatus_to_exitcode(ended[1]):
+        raise subprocess.CalledProcessError(status, command)
+    alone = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - start, max(together, alone) / 1e6
+
+
+def in_a_warm_kernel(path: Path) -> None:
+    """At a new batch each time, so that no answer of the runtime is remembered."""
+    port = kit.check(path).inputs[0]
+    for run, title in ((False, "shapes and findings"), (True, "with the run")):
+        times = []
+        for batch in range(2, 2 + ROUNDS):
+            shape = [batch if isinstance(port.shape[0], str) else port.shape[0], *port.shape[1:]]
+            start = time.perf_counter()
+            kit.check(path, inputs=tuple(shape), run=run)
+            times.append(time.perf_counter() - start)
+        print(f"{title:<24}{statistics.median(times):.2f} s")
 
 
 def beside_polygraphy(path: Path) -> None:
@@ -94,6 +116,7 @@ def main() -> None:
         if not sys.argv[1:]:
             subprocess.run([sys.executable, "-c", EXPORT, path], check=True)
         beside_polygraphy(path)
+        in_a_warm_kernel(path)
         by_graph_size(Path(folder))
 
 

@@ -41,8 +41,9 @@ def runs(model: bytes, feeds: Arrays) -> bool:
 
 
 def serve(pipe: Connection) -> None:
-    while True:
-        pipe.send(runs(*pipe.recv()))
+    with suppress(EOFError):
+        while True:
+            pipe.send(runs(*pipe.recv()))
 
 
 class Judge:

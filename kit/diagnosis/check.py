@@ -1,12 +1,12 @@
 """`kit.check`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from kit.diagnosis.examine import examine
-from kit.diagnosis.report import Report
-from kit.graph.onnx_file import OnnxFile
+from kit.graph.probe import child
 from kit.render.calls import recorded
-from kit.runtimes.opening import NEVER_RUNS
+
+if TYPE_CHECKING:
+    from kit.diagnosis.report import Report
 
 
 @recorded
@@ -17,7 +17,7 @@ def check(
     target: str | None = None,
     scan_weights: bool = False,
     run: bool = True,
-) -> Report:
+) -> "Report":
     """Find what is wrong with an ONNX file, and name the node or input to change.
 
     `file` is a path, or a result that has one. `inputs` are the shapes that you want to run;
@@ -25,9 +25,14 @@ def check(
     NaN and Inf only with `scan_weights`. ONNX Runtime runs the graph once in another process,
     unless `run` is false. If you name a `target`, that converter is tried on a copy too.
     """
+    child.start()  # it gets ready while onnx is imported, which takes most of a first check
+    from kit.diagnosis.examine import examine
+    from kit.graph.onnx_file import OnnxFile
+    from kit.runtimes.opening import NEVER_RUNS
+
     report = examine(OnnxFile.open(file), inputs, scan_weights=scan_weights, run=run)
     if target is not None and not any(error.code in NEVER_RUNS for error in report.errors):
-        from kit.targets.checks import with_answer  # a plain check needs no runtime
+        from kit.targets.checks import with_answer
 
         return with_answer(report, target, inputs)
     return report

@@ -27,7 +27,6 @@ from kit.diagnosis.rules.stated_shapes import missing_findings
 from kit.diagnosis.subject import Subject, offer
 from kit.graph.editing import edits
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.probe import child
 from kit.graph.shapes.equal_axes import name_equal_axes
 from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.walk import all_nodes, name_nodes, opsets_of
@@ -50,7 +49,6 @@ _SEVERITIES = ("error", "warning", "info")
 def examine(
     file: OnnxFile, inputs: Any = None, *, scan_weights: bool = False, run: bool = True
 ) -> Report:
-    child.start()
     work = file.copy()
     name_nodes(work.model)
     order = {node.name: index for index, node in enumerate(all_nodes(work.model))}
