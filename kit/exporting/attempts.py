@@ -56,7 +56,7 @@ class Attempts:
 
     def next_path(self) -> Path:
         folder = self.job.scratch / str(len(self.made))
-        (folder / "work").mkdir(parents=True)
+        (folder / "work").mkdir(parents=True, exist_ok=True)
         return folder / "model.onnx"
 
     def export(self, label: str, job: Job, capture: Callable[[Job], Capture]) -> Attempt:

@@ -36,12 +36,7 @@ def write(model: ir.Model, job: Job, path: Path) -> list[str]:
 
 def store(file: OnnxFile, job: Job, path: Path, refresh: bool = False) -> list[str]:
     remove_local_paths(file.model)
-    sizes = {
-        n: t.shape[a]
-        for t, axes in zip(job.tensors, job.axes, strict=True)
-        for a, n in axes.items()
-    }
-    bare = store_shapes(file, sizes, refresh=refresh)
+    bare = store_shapes(file, job.sizes, refresh=refresh)
     file.save(path)
     return bare
 

@@ -46,5 +46,10 @@ class Job:
     exporter: str | None = None  # the only one to use
     length_readers: Sequence[dict[str, Any]] = ()  # globals of code whose len() stays dynamic
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        pairs = zip(self.tensors, self.axes, strict=True)
+        return {name: tensor.shape[a] for tensor, axes in pairs for a, name in axes.items()}
+
     def fresh_tensors(self) -> tuple[torch.Tensor, ...]:
         return tuple(tensor.clone() for tensor in self.tensors)

@@ -13,9 +13,9 @@ from kit.core.errors import ExportError, KitError
 from kit.exporting import finish
 from kit.exporting.advice import explain
 from kit.exporting.attempts import Attempt, Attempts, NoFile, UsableFile, WrongFile
-from kit.exporting.exporters import DYNAMO, EXPORTERS, exporters_for
+from kit.exporting.exporters import EXPORTERS, exporters_for
 from kit.exporting.result import Export
-from kit.exporting.rewrites.capture import rewritten_capture
+from kit.exporting.rewrites.strategy import rewritten
 from kit.graph.onnx_file import OnnxFile
 
 Strategy = Callable[[Attempts], Iterator[Attempt]]
@@ -75,11 +75,6 @@ STRATEGIES: tuple[Strategy, ...] = (
     with_dynamic_len,
     rebatched,
 )
-
-
-def rewritten(attempts: Attempts) -> Iterator[Attempt]:
-    if DYNAMO in exporters_for(attempts.job):
-        yield attempts.export(f"{DYNAMO.label}, rewritten", attempts.job, rewritten_capture)
 
 
 REWRITING: tuple[Strategy, ...] = (rewritten,)

@@ -8,9 +8,12 @@ import torch
 
 from kit.exporting.exporters import Capture, captured_program, sizes_beyond_guards, stage
 from kit.exporting.job import Flat, Job
+from kit.exporting.rewrites.loops import Loops
+from kit.exporting.rewrites.numbers import Numbers
 from kit.exporting.rewrites.rewriter import Rewriter
+from kit.models.calling.borrowing import state_restored
 
-REWRITERS: tuple[type[Rewriter], ...] = ()
+REWRITERS: tuple[type[Rewriter], ...] = (Numbers, Loops)
 
 
 class _Rewritten(Flat):
@@ -20,8 +23,10 @@ class _Rewritten(Flat):
         self._rewriters = lambda: rewriters
 
     def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
-        with ExitStack() as running:
+        # A cache that the model fills meanwhile is none of the exporter's business.
+        with state_restored(self), ExitStack() as running:
             for rewriter in self._rewriters():
+                rewriter.on_inputs(tensors)
                 running.enter_context(rewriter.while_running())
             outputs = super().forward(*tensors)
         return *outputs, *(tensor for rewriter in self._rewriters() for tensor in rewriter.kept)
@@ -47,9 +52,4 @@ def capture_with(job: Job, rewriters: Sequence[Rewriter]) -> Capture:
             kept = [outputs.pop() for _ in rewriter.kept][::-1]
             rewriter.on_graph(exported.model, kept)
         exported.optimize()
-    done = [rewrite for rewriter in rewriters for rewrite in rewriter.done]
-    return Capture(exported.model, "dynamo", doubtful, done)
-
-
-def rewritten_capture(job: Job) -> Capture:
-    return capture_with(job, [kind(job) for kind in REWRITERS])
+    return Capture(exported.model, "dynamo", doubtful)

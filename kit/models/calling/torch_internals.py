@@ -37,6 +37,11 @@ def trace_script(model: torch.nn.Module, tensors: tuple) -> Any:
     return trace(model, tensors, check_trace=False)
 
 
+def assume(condition: Any) -> None:
+    """Tell torch.export a fact about a number that it can't know."""
+    _internal("torch:_check", "Exporting a loop")(condition)
+
+
 def writes_to(tensor: torch.Tensor) -> int:
     """How often it has been changed in place."""
     return _attribute(tensor, "_version", "Comparing layers")
