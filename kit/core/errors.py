@@ -33,6 +33,7 @@ class ExportError(KitError):
         self.stage, self.reason, self.source = stage, reason, source
         self.advice, self.log = advice, log
         self.attempts: list[str] = []
+        self.script = ""  # a few lines that fail in the same way
 
     def __str__(self) -> str:
         lines = [f"Export failed at the {self.stage} stage: {self.reason}"]
@@ -43,7 +44,10 @@ class ExportError(KitError):
         if self.attempts:
             lines.append(f"  tried  {'; '.join(self.attempts)}")
         if self.log:
-            lines.append("The full log is in this error's .log (on the command line: --verbose).")
+            more = " A script for a bug report is in .script." * bool(self.script)
+            lines.append(
+                f"The full log is in this error's .log (on the command line: --verbose).{more}"
+            )
         return "\n".join(lines)
 
 

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
+from itertools import count, takewhile
 from pathlib import Path, PureWindowsPath
 from types import FrameType
 
@@ -27,6 +28,16 @@ class SourceLine:
     @property
     def place(self) -> str:
         return f"{short_path(self.file)}:{self.line}"
+
+    def block(self) -> range:
+        """Its own number, and those of the lines that are indented under it."""
+
+        def indent(line: int) -> int:
+            text = linecache.getline(self.file, line)
+            return len(text) - len(text.lstrip())
+
+        under = takewhile(lambda line: indent(line) > indent(self.line), count(self.line + 1))
+        return range(self.line, max(under, default=self.line) + 1)
 
     def __str__(self) -> str:
         return f"{self.place}  {self.code}" if self.code else self.place
@@ -62,9 +73,12 @@ def _innermost(lines: Iterable[SourceLine]) -> SourceLine | None:
     return next((line for line in reversed(list(lines)) if is_model_code(line.file)), None)
 
 
+def frames_in(stack_trace: str) -> list[SourceLine]:
+    return [SourceLine(f, int(line), code.strip()) for f, line, code in _FRAME.findall(stack_trace)]
+
+
 def source_in_text(stack_trace: str) -> SourceLine | None:
-    frames = _FRAME.findall(stack_trace)
-    return _innermost(SourceLine(file, int(line), code.strip()) for file, line, code in frames)
+    return _innermost(frames_in(stack_trace))
 
 
 def causes(error: BaseException) -> list[BaseException]:

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from kit.core import progress
@@ -13,6 +14,7 @@ from kit.exporting import finish
 from kit.exporting.exporters import Capture
 from kit.exporting.job import Job
 from kit.exporting.result import Export
+from kit.exporting.rewrites.state.sequence import compare_in_sequence
 from kit.exporting.verifying import Verifier
 from kit.models.calling.borrowing import state_restored
 from kit.models.calling.escapes import traceable_len
@@ -88,7 +90,11 @@ class Attempts:
     def judged(
         self, label: str, job: Job, path: Path, exporter: str, notes: list[str]
     ) -> WrongFile | UsableFile:
-        result = self.verifier.verified(path, exporter)
+        in_sequence = partial(compare_in_sequence, job, self.verifier)
+        result = self.verifier.verified(
+            path, exporter, in_sequence if job.state else self.verifier.compared
+        )
+        result.state = [carried.pair for carried in job.state]
         result.notes += notes
         if result.status == "failed":
             return WrongFile(label, result, job, self.verifier.failing_axis(result))

@@ -12,12 +12,13 @@ from kit.core.errors import ExportError, KitError
 from kit.core.files import PathLike, as_path, failed_path, staging, unquote
 from kit.core.process import interrupts
 from kit.core.process.memory import TooLarge
-from kit.core.signature import Signature
+from kit.core.signature import Role, Signature, TensorSpec
 from kit.exporting.advice import BATCH_OF_ONE
 from kit.exporting.attempts import Attempts
 from kit.exporting.exporters import EXPORTERS
 from kit.exporting.job import Job
 from kit.exporting.result import Export
+from kit.exporting.rewrites.state.values import Snapshot, as_given, snapshot
 from kit.exporting.strategies import best_export
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import check_model_destination, publish_model
@@ -69,8 +70,9 @@ def export(
     check_model_destination(destination)
     with progress.shown(), staging(destination) as scratch:
         loaded = load_model(model) if isinstance(model, str | Path) else model
+        initial = snapshot(unwrap(loaded))
         with borrowed(loaded) as module, interrupts.never_lost():
-            job, plan = _prepare(module, inputs, dynamic, opset, scratch)
+            job, plan = _prepare(module, inputs, dynamic, opset, scratch, initial)
             job.exporter = exporter
             result = best_export(Attempts(job, plan, tolerance), rewrite)
             if lowering and result.status != "failed":
@@ -84,7 +86,12 @@ def export(
 
 
 def _lower(result: Export, lowering: Lowering, plan: Plan) -> None:
-    adopt(result, lowering.apply(result.path, plan.signature))
+    state = [
+        TensorSpec(pair.input, (), pair.initial.dtype.name, role=Role.STATE).holding(pair.initial)
+        for pair in result.state
+    ]
+    signature = Signature([*plan.signature.freed(None), *state]) if state else plan.signature
+    adopt(result, lowering.apply(result.path, signature))
     lowered = OnnxFile.open(result.path)
     result.size, result.nodes = result.path.stat().st_size, len(lowered.model.graph.node)
     if result.status == "failed":
@@ -98,7 +105,7 @@ def default_path(model: Any) -> Path:
 
 
 def _prepare(
-    model: Any, inputs: Any, dynamic: Any, opset: int | None, scratch: Path
+    model: Any, inputs: Any, dynamic: Any, opset: int | None, scratch: Path, initial: Snapshot
 ) -> tuple[Job, Plan]:
     progress.step("Running the model")
     runner = runner_for(model, inputs)
@@ -111,8 +118,8 @@ def _prepare(
     output_names = [
         unused_name(f"{n}_out" if n in taken else n, taken) for n in runner.output_names
     ]
-    tensors = tuple(runner.tensors(_enlarged(runner, signature)))
-    job = Job(runner, tensors, axes, input_names, output_names, opset, scratch)
+    tensors = tuple(runner.tensors(_enlarged(runner, signature, initial)))
+    job = Job(runner, tensors, axes, input_names, output_names, opset, scratch, initial=initial)
     if any(
         tensor.shape != given.shape
         for tensor, given in zip(tensors, runner.inputs.values, strict=True)
@@ -121,7 +128,7 @@ def _prepare(
     return job, Plan(runner, signature)
 
 
-def _enlarged(runner: TorchRunner, signature: Signature) -> list[np.ndarray]:
+def _enlarged(runner: TorchRunner, signature: Signature, initial: Snapshot) -> list[np.ndarray]:
     """The example with its dynamic axes at 2 or more, since exporters take a 1 for a constant."""
     arrays = signature.examples
     ones = {name for name, size in signature.sizes.items() if size == 1}
@@ -131,7 +138,7 @@ def _enlarged(runner: TorchRunner, signature: Signature) -> list[np.ndarray]:
             repeats = [2 if tensor.dynamic.get(axis) == name else 1 for axis in range(array.ndim)]
             larger.append(np.tile(array, repeats))
         try:
-            runner.run(larger)
+            _run_from_any_state(runner, larger, initial)
             arrays = larger
         except TooLarge as error:
             advice = f"use a smaller one, or keep {name} fixed: a dynamic axis is exported at 2"
@@ -145,3 +152,11 @@ def _enlarged(runner: TorchRunner, signature: Signature) -> list[np.ndarray]:
                     BATCH_OF_ONE,
                 ) from error
     return arrays
+
+
+def _run_from_any_state(runner: TorchRunner, arrays: list[np.ndarray], initial: Snapshot) -> None:
+    try:
+        runner.run(arrays)
+    except RunError:  # what the example's call left behind may have the example's size
+        with as_given(runner.model, initial):
+            runner.run(arrays)

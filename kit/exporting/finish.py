@@ -1,7 +1,6 @@
 """From an exporter's graph to the file that a user gets: names, opset, shapes and no paths."""
 
 import re
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +8,11 @@ import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass, OutputFixPass
 
 from kit.core.errors import ExportError
+from kit.core.source import SourceLine
 from kit.exporting.job import ROOT, Job
 from kit.exporting.rewrites.record import Rewrite
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.provenance import remove_local_paths, source_of
+from kit.graph.provenance import remove_local_paths, stack_of
 from kit.graph.shapes.stored_shapes import store_shapes
 from kit.graph.walk import all_nodes, unused_name
 
@@ -42,16 +42,13 @@ def store(file: OnnxFile, job: Job, path: Path, refresh: bool = False) -> list[s
 
 
 def with_their_nodes(rewrites: list[Rewrite], path: Path) -> list[Rewrite]:
-    lines: dict[str | None, list[str]] = defaultdict(list)
-    for node in all_nodes(OnnxFile.open(path).model) if rewrites else ():
-        if source := source_of(node):
-            lines[source.place].append(node.name)
-    return [
-        replace(
-            rewrite, nodes=rewrite.nodes or lines[rewrite.source.place if rewrite.source else None]
-        )
-        for rewrite in rewrites
-    ]
+    nodes = list(all_nodes(OnnxFile.open(path).model)) if rewrites else []
+
+    def made_by(source: SourceLine) -> list[str]:
+        places = {replace(source, line=line).place for line in source.block()}
+        return [node.name for node in nodes if places & {at.place for at in stack_of(node)}]
+
+    return [replace(r, nodes=r.nodes or (made_by(r.source) if r.source else [])) for r in rewrites]
 
 
 def _restore_unused_inputs(graph: ir.Graph, job: Job) -> None:

@@ -1,13 +1,14 @@
 """What an exporter is asked to do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
+from kit.exporting.rewrites.record import Carried
 from kit.models.calling import trees
 from kit.models.calling.adapters import entry_point
 from kit.models.calling.torch_runner import TorchRunner
@@ -45,6 +46,8 @@ class Job:
     enlarged: str = ""  # says so, if `tensors` are larger than the example given
     exporter: str | None = None  # the only one to use
     length_readers: Sequence[dict[str, Any]] = ()  # globals of code whose len() stays dynamic
+    initial: dict[tuple[str, str], Any] = field(default_factory=dict)  # attributes before any call
+    state: Sequence[Carried] = ()  # the last of the inputs, and of the outputs
 
     @property
     def sizes(self) -> dict[str, int]:

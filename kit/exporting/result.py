@@ -5,15 +5,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kit.core.source import SourceLine
-from kit.exporting.rewrites.record import Rewrite
+from kit.exporting.rewrites.record import Rewrite, StatePair
 from kit.graph.onnx_file import Port
 from kit.parity.comparison import Comparison
 from kit.precision.result import Precision
-from kit.render.blocks import Block, Fields, Folded, Note, Verdict, count, megabytes
+from kit.render.blocks import Block, Code, Fields, Folded, Note, Verdict, count, megabytes
 from kit.render.result import NOT_JSON, Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_CARRYING = """\
+session = onnxruntime.InferenceSession({file!r})
+names = {outputs!r}
+state = {{pair.input: pair.initial for pair in result.state}}
+for inputs in stream:  # each like {{{inputs}}}
+    got = dict(zip(names, session.run(names, inputs | state)))
+    state = {{{state}}}"""
 
 
 @dataclass(repr=False, eq=False)
@@ -34,6 +42,8 @@ class Export(Result):
     notes: list[str] = field(default_factory=list)
     precision: Precision | None = None  # with precision=; `comparison` is then about fp32
     rewrites: list[Rewrite] = field(default_factory=list)
+    state: list[StatePair] = field(default_factory=list)
+    script: str = ""  # a few lines that fail in the same way, for a bug report
     log: str = field(default="", metadata=NOT_JSON)
 
     def plot(self, output: str | int | None = None) -> "Figure":
@@ -50,7 +60,24 @@ class Export(Result):
             *(("rewrote", f"{r.source or ''}\n{r}".strip()) for r in self.rewrites),
             ("tried", "\n".join(self.attempts) if len(self.attempts) > 1 else ""),
         ]
-        return [Verdict(self.status, self.message), Fields(fields), *map(Note, self.notes)]
+        blocks: list[Block] = [Verdict(self.status, self.message), Fields(fields)]
+        if self.state:
+            blocks += [Note("Carry the state from call to call:"), Code(self._carrying())]
+        if self.script:
+            blocks += [
+                Note("This fails too, with none of your weights or data:"),
+                Code(self.script),
+            ]
+        return [*blocks, *map(Note, self.notes)]
+
+    def _carrying(self) -> str:
+        own = [port.name for port in self.inputs[: -len(self.state)]]
+        return _CARRYING.format(
+            file=self.path.name,
+            inputs=", ".join(f"{name!r}: ..." for name in own),
+            outputs=[port.name for port in self.outputs],
+            state=", ".join(f"{pair.input!r}: got[{pair.output!r}]" for pair in self.state),
+        )
 
     def blocks(self) -> list[Block]:
         proof = self.comparison.details() + self.comparison.plots()

@@ -10,11 +10,14 @@ from functools import partial
 from kit.batching.rebatch import rebatch
 from kit.core import progress
 from kit.core.errors import ExportError, KitError
+from kit.core.process.quiet import captured
 from kit.exporting import finish
 from kit.exporting.advice import explain
 from kit.exporting.attempts import Attempt, Attempts, NoFile, UsableFile, WrongFile
 from kit.exporting.exporters import EXPORTERS, exporters_for
+from kit.exporting.reproducing import reproduction
 from kit.exporting.result import Export
+from kit.exporting.rewrites.state.finding import with_state
 from kit.exporting.rewrites.strategy import rewritten
 from kit.graph.onnx_file import OnnxFile
 
@@ -94,6 +97,21 @@ def _is_settled(attempt: Attempt) -> bool:
     return isinstance(attempt, UsableFile) and (attempt.result.ok or not attempt.result.source)
 
 
+def _rewrite(attempts: Attempts) -> None:
+    last = attempts.made[-1]
+    try:
+        with captured(attempts.log):
+            attempts.job = with_state(attempts.job, isinstance(last, UsableFile) and last.result.ok)
+    except ExportError as error:
+        attempts.made.append(NoFile("with its state as inputs", error))
+        return
+    if attempts.job.state and isinstance(last, UsableFile) and last.result.ok:
+        last.result.status = "inconclusive"
+        last.result.message = "Not verified: the model keeps something from one call to the next."
+    if attempts.job.state or not _is_settled(last):
+        _until_usable(REWRITING, attempts)
+
+
 def _in_brief(attempt: Attempt) -> str:
     end = attempt.error if isinstance(attempt, NoFile) else attempt.result
     how = attempt.result.status if isinstance(attempt, UsableFile) else f"failed at {end.stage}"
@@ -103,14 +121,20 @@ def _in_brief(attempt: Attempt) -> str:
 def best_export(attempts: Attempts, rewrite: bool) -> Export:
     """The last file that doesn't fail, else the last of all. Raises ExportError if there's none."""
     _until_usable(STRATEGIES, attempts)
-    if rewrite and not _is_settled(attempts.made[-1]):
-        _until_usable(REWRITING, attempts)
+    plain = len(attempts.made)
+    if rewrite:
+        _rewrite(attempts)
     latest = attempts.made[::-1]
     files = (a for kind in (UsableFile, WrongFile) for a in latest if isinstance(a, kind))
-    best = next(files, attempts.made[0])
+    # What stopped a rewritten capture is what remains, once the rest has been dealt with.
+    rewriting = iter(attempts.made[plain:])
+    best = next(files, None) or next(rewriting, attempts.made[0])
     if not isinstance(best, UsableFile):
         explain(best, attempts)
     end = best.error if isinstance(best, NoFile) else best.result
+    if not isinstance(best, UsableFile):
+        with captured(attempts.log):
+            end.script = reproduction(attempts.job, end.source)
     end.log, end.attempts = attempts.log.getvalue(), [*map(_in_brief, attempts.made)]
     if isinstance(end, ExportError):
         raise end

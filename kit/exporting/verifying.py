@@ -1,6 +1,7 @@
 """Holding an exported file against the model."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
 
 from kit.exporting.job import Job
@@ -10,6 +11,7 @@ from kit.graph.walk import opsets_of
 from kit.models.calling.escapes import WatchedRunner
 from kit.models.watching.reference import ModelReference
 from kit.parity.compare import NO_KERNEL, compare_with
+from kit.parity.comparison import Comparison
 from kit.parity.doubts import BRANCH_UNTRIED
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials.plan import Plan
@@ -32,11 +34,14 @@ class Verifier:
     def doubt(self, sizes: list[dict[str, int]]) -> None:
         self.doubtful_sizes += [size for size in sizes if size not in self.doubtful_sizes]
 
-    def verified(self, path: Path, exporter: str) -> Export:
-        file = OnnxFile.open(path)
+    def compared(self, file: OnnxFile) -> Comparison:
         reference = ModelReference(self.runner)
         plan = Plan(reference, self.plan.signature, self.doubtful_sizes, watches_candidate=False)
-        comparison, _ = compare_with(plan, file, self.tolerance)
+        return compare_with(plan, file, self.tolerance)[0]
+
+    def verified(self, path: Path, exporter: str, compare: Callable[..., Comparison]) -> Export:
+        file = OnnxFile.open(path)
+        comparison = compare(file)
         failed = comparison.status == "failed"
         return Export(
             comparison.status,

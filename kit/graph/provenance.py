@@ -5,7 +5,7 @@ import re
 
 from onnx import ModelProto, NodeProto
 
-from kit.core.source import SourceLine, short_path, source_in_text
+from kit.core.source import SourceLine, frames_in, short_path, source_in_text
 from kit.graph.walk import all_graphs, all_nodes
 
 STACK_TRACE = "pkg.torch.onnx.stack_trace"
@@ -24,6 +24,10 @@ def source_of(node: NodeProto) -> SourceLine | None:
     # The TorchScript exporter, when verbose, lists frames innermost first as "file(line): name".
     frames = reversed(_LEGACY_FRAME.findall(node.doc_string))
     return source_in_text("\n".join(f'File "{f}", line {n}, in {name}' for f, n, name in frames))
+
+
+def stack_of(node: NodeProto) -> list[SourceLine]:
+    return frames_in(_metadata(node, STACK_TRACE))
 
 
 def module_of(node: NodeProto) -> str | None:

@@ -11,9 +11,10 @@ from kit.exporting.job import Flat, Job
 from kit.exporting.rewrites.loops import Loops
 from kit.exporting.rewrites.numbers import Numbers
 from kit.exporting.rewrites.rewriter import Rewriter
+from kit.exporting.rewrites.state.carrying import State
 from kit.models.calling.borrowing import state_restored
 
-REWRITERS: tuple[type[Rewriter], ...] = (Numbers, Loops)
+REWRITERS: tuple[type[Rewriter], ...] = (Numbers, Loops, State)
 
 
 class _Rewritten(Flat):
@@ -29,7 +30,12 @@ class _Rewritten(Flat):
                 rewriter.on_inputs(tensors)
                 running.enter_context(rewriter.while_running())
             outputs = super().forward(*tensors)
-        return *outputs, *(tensor for rewriter in self._rewriters() for tensor in rewriter.kept)
+        results = [tensor for rewriter in self._rewriters() for tensor in rewriter.results]
+        return (
+            *outputs,
+            *results,
+            *(tensor for rewriter in self._rewriters() for tensor in rewriter.kept),
+        )
 
 
 def capture_with(job: Job, rewriters: Sequence[Rewriter]) -> Capture:

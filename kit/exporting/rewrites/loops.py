@@ -5,7 +5,7 @@ Markers in the graph show where the later round lies, and `rolling` turns it int
 
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -62,6 +62,7 @@ class Loops(Rewriter):
         makers = {range: self._range, zip: self._zip, enumerate: self._enumerate}
         stand_ins = {kind.__name__: stand_in(kind, make) for kind, make in makers.items()}
         handlers: dict[str, Any] = {"unbind": self._unbind, "split": self._split}
+        handlers |= {"__setitem__": _write}
         handlers |= {"stack": self._stack} | dict.fromkeys(("cat", "concat"), self._cat)
         with (
             shadowed(self.users, stand_ins | {"sum": self._sum}),
@@ -173,6 +174,15 @@ class Loops(Rewriter):
     def _sum(self, given: Any, start: Any = 0) -> Any:
         items = list(given)
         return start + self._stack(items).sum(0) if self._later_round(items) else sum(items, start)
+
+
+def _write(tensor: torch.Tensor, index: Any, value: Any) -> Any:
+    """torch.export can read at a position that only the graph will know, and not write there."""
+    parts = index if isinstance(index, tuple) else (index,)
+    if trees.tensors(parts) or not any(isinstance(part, torch.SymInt) for part in parts):
+        return NotImplemented
+    tensor[index].copy_(value) if torch.is_tensor(value) else tensor[index].fill_(value)
+    return None
 
 
 def _marker(kind: str, inputs: list, loop: int, dim: int, dtype: Any, shape: Any) -> torch.Tensor:

@@ -1,8 +1,12 @@
-"""What the result says about a rewrite."""
+"""What the result says about rewrites and state."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from kit.core.source import SourceLine
+from kit.render.result import NOT_JSON
 
 
 @dataclass
@@ -18,3 +22,20 @@ class Rewrite:
     def __str__(self) -> str:
         limits = f"It is approximate. {self.limits}" if self.approximate else self.limits
         return f"{self.what}, because {self.why}. {limits}".strip()
+
+
+@dataclass(eq=False)
+class StatePair:
+    """Feed `initial` to `input` on the first call, and then what `output` gave on the one before."""
+
+    input: str
+    output: str
+    initial: np.ndarray = field(repr=False, metadata=NOT_JSON)
+
+
+@dataclass
+class Carried:
+    pair: StatePair
+    place: tuple[str, str] | None  # a module and its attribute. None for "a call has been made"
+    sample: Any  # what that attribute holds after some calls
+    is_ready: bool  # False if it takes its form only in the first call

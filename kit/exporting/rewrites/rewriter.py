@@ -18,6 +18,7 @@ class Rewriter:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.done: list[Rewrite] = []
+        self.results: list[torch.Tensor] = []  # further outputs of the file
         self.kept: list[torch.Tensor] = []  # tensors whose values `on_graph` needs to find
 
     def note(self, rewrite: Rewrite) -> None:

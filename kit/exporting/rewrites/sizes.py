@@ -12,7 +12,7 @@ import torch
 from kit.core.errors import KitError
 from kit.exporting.job import Job
 from kit.exporting.rewrites.decisions import axis_symbol
-from kit.models.calling.borrowing import state_restored
+from kit.exporting.rewrites.state.values import as_given
 from kit.models.calling.torch_runner import to_array
 
 Sizes = dict[str, int]
@@ -66,8 +66,8 @@ def _holds(condition: Any, sizes: Sizes) -> bool:
 def _first_taken(job: Job, candidates: Iterable[Sizes]) -> Job | None:
     for sizes in candidates:
         tensors = tuple(_resized(job, sizes))
-        with suppress(KitError), state_restored(job.runner.model):
-            job.runner.run([to_array(tensor) for tensor in tensors])
+        with suppress(KitError), as_given(job.runner.model, job.initial):
+            job.runner.run([to_array(tensor) for tensor in tensors[: len(job.runner.signature)]])
             return replace(job, tensors=tensors)
     return None
 

@@ -3,7 +3,9 @@
 import copy
 import inspect
 import itertools
+import operator
 import random
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -17,6 +19,7 @@ from kit.core.errors import KitError
 from kit.core.process import interrupts
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+_DEEPEST = 4  # containers inside each other
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
@@ -93,16 +96,32 @@ def _undoing() -> Iterator[ExitStack]:
 @contextmanager
 def state_restored(model: nn.Module) -> Iterator[None]:
     """Undo what running or tracing leaves on a model: cached grids, counters, fake tensors."""
+    copies: dict[int, torch.Tensor] = {}
+
+    def protected(value: Any, depth: int) -> Any:
+        """Containers are refilled afterwards. Tensors are copies meanwhile, safe to write to."""
+        if isinstance(value, torch.Tensor) and not isinstance(value, nn.Parameter):
+            if id(value) not in copies:
+                copies[id(value)] = value.clone()
+            return copies[id(value)]
+        if value is None or depth == _DEEPEST or callable(value):
+            return value
+        if isinstance(value, dict | list | deque):
+            undo.callback(_refill, value, copy.copy(value))
+            for key, part in list(value.items() if isinstance(value, dict) else enumerate(value)):
+                if (other := protected(part, depth + 1)) is not part:
+                    value[key] = other
+        elif type(value) is tuple:
+            parts = tuple(protected(part, depth + 1) for part in value)
+            return value if all(map(operator.is_, parts, value)) else parts
+        elif any(map(torch.is_tensor, getattr(value, "__dict__", {}).values())):
+            protected(vars(value), depth)
+        return value
+
     with _undoing() as undo:
         for module in model.modules():
-            if isinstance(module, torch.jit.ScriptModule):
-                continue
-            state = vars(module)
-            for holder in (state, *state.values()):
-                if isinstance(holder, dict | list):
-                    undo.callback(_refill, holder, copy.copy(holder))
-            for name, buffer in list(module.named_buffers(recurse=False, remove_duplicate=False)):
-                setattr(module, name, buffer.clone())
+            if not isinstance(module, torch.jit.ScriptModule):
+                protected(vars(module), 0)
         yield
 
 

@@ -16,30 +16,28 @@ _MACHINERY = {*vars(nn.Module())}
 
 
 def fingerprints(model: nn.Module) -> dict[Place, Hashable]:
-    return {place: _fingerprint(value, 0) for place, value in _attributes(model)}
+    return {place: fingerprint(value) for place, value in attributes(model)}
 
 
 def changed(before: Mapping[Place, Hashable], after: Mapping[Place, Hashable]) -> list[Place]:
     return [place for place in after if before.get(place) != after[place]]
 
 
-def _attributes(model: nn.Module) -> Iterator[tuple[Place, Any]]:
+def attributes(model: nn.Module) -> Iterator[tuple[Place, Any]]:
     for name, module in model.named_modules():
         own = {key: value for key, value in vars(module).items() if key not in _MACHINERY}
         for key, value in (own | dict(module.named_buffers(recurse=False))).items():
             yield (name, key), value
 
 
-def _fingerprint(value: Any, depth: int) -> Hashable:
+def fingerprint(value: Any, depth: int = 0) -> Hashable:
     if torch.is_tensor(value) and value.layout == torch.strided and not value.is_meta:
         flat = value.detach().flatten()
         some = flat[:: len(flat) // _MOST_READ + 1].clone()
         return value.shape, hash(some.cpu().view(torch.uint8).numpy().tobytes())
     if isinstance(value, int | float | str):
         return repr(value)
-    return (
-        tuple(_fingerprint(part, depth + 1) for part in _parts(value)) if depth < _DEEPEST else ()
-    )
+    return tuple(fingerprint(part, depth + 1) for part in _parts(value)) if depth < _DEEPEST else ()
 
 
 def _parts(value: Any) -> list[Any]:

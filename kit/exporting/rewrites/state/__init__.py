@@ -1,0 +1,1 @@
+"""What a model keeps between calls, as extra inputs and outputs of its file."""

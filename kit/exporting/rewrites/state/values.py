@@ -1,0 +1,77 @@
+"""The tensors and numbers in a model's attributes, wherever they are nested."""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from kit.models.calling.borrowing import state_restored
+from kit.models.watching.state import Place, attributes, fingerprint
+
+Snapshot = dict[Place, Any]
+_LEAF = (torch.Tensor, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+_DEEPEST = 3
+
+
+def mapped(value: Any, change: Callable[[tuple, Any], Any], path: tuple = ()) -> Any:
+    """A copy, with `change(path, leaf)` for each tensor and number."""
+    if isinstance(value, _LEAF):
+        return change(path, value)
+    if len(path) == _DEEPEST or callable(value):
+        return value
+    if type(value) is dict:
+        return {key: mapped(part, change, (*path, key)) for key, part in value.items()}
+    if type(value) in (list, tuple, deque):
+        parts = [mapped(part, change, (*path, index)) for index, part in enumerate(value)]
+        return deque(parts, value.maxlen) if isinstance(value, deque) else type(value)(parts)
+    if any(map(torch.is_tensor, getattr(value, "__dict__", {}).values())):
+        value = copy.copy(value)
+        vars(value).update(mapped(vars(value), change, path))
+    return value
+
+
+def leaves(value: Any) -> dict[tuple, Any]:
+    found: dict[tuple, Any] = {}
+    mapped(value, found.setdefault)
+    return found
+
+
+def copied(value: Any) -> Any:
+    return mapped(value, lambda _, leaf: leaf.clone() if torch.is_tensor(leaf) else leaf)
+
+
+def snapshot(model: nn.Module) -> Snapshot:
+    """It shares the tensors, so take it before the model is borrowed."""
+    return {place: mapped(value, lambda _, leaf: leaf) for place, value in attributes(model)}
+
+
+def put(model: nn.Module, values: Mapping[Place, Any]) -> None:
+    for (module, name), value in values.items():
+        setattr(model.get_submodule(module), name, value)
+
+
+def reset(model: nn.Module, initial: Snapshot, places: Iterable[Place]) -> None:
+    for place in places:
+        if place in initial:
+            put(model, {place: copied(initial[place])})
+        elif hasattr(module := model.get_submodule(place[0]), place[1]):
+            delattr(module, place[1])
+
+
+def changed_since(model: nn.Module, initial: Snapshot) -> list[Place]:
+    now = attributes(model)
+    return [
+        p for p, value in now if p not in initial or fingerprint(value) != fingerprint(initial[p])
+    ]
+
+
+@contextmanager
+def as_given(model: nn.Module, initial: Snapshot) -> Iterator[None]:
+    """For a while, the model is as it was before its first call here."""
+    with state_restored(model):
+        reset(model, initial, changed_since(model, initial))
+        yield
