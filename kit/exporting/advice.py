@@ -75,7 +75,7 @@ def _of_wrong_file(wrong: WrongFile, runner: WatchedRunner, signature: Signature
     comparison, axis = wrong.result.comparison, wrong.failing_axis
     if (trial := comparison.telling_trial) is None:
         return None
-    if comparison.state:
+    if comparison.state or wrong.job.state:
         return None, _STATE
     reference, file = ModelReference(wrong.job.runner), OrtRunner(OnnxFile.open(wrong.result.path))
     reference.observe(trial.arrays)

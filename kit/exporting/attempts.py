@@ -91,9 +91,9 @@ class Attempts:
         self, label: str, job: Job, path: Path, exporter: str, notes: list[str]
     ) -> WrongFile | UsableFile:
         in_sequence = partial(compare_in_sequence, job, self.verifier)
-        result = self.verifier.verified(
-            path, exporter, in_sequence if job.state else self.verifier.compared
-        )
+        compare = in_sequence if job.state else self.verifier.compared
+        with state_restored(job.runner.model):  # or the next capture would find the trials' caches
+            result = self.verifier.verified(path, exporter, compare)
         result.state = [carried.pair for carried in job.state]
         result.notes += notes
         if result.status == "failed":

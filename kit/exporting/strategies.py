@@ -135,6 +135,10 @@ def best_export(attempts: Attempts, rewrite: bool) -> Export:
     if not isinstance(best, UsableFile):
         with captured(attempts.log):
             end.script = reproduction(attempts.job, end.source)
+    last = attempts.made[-1]
+    if isinstance(end, Export) and isinstance(last, NoFile) and attempts.made[plain:]:
+        at = f" At {last.error.source}" if last.error.source else ""
+        end.notes.append(f"It could not be rewritten: {last.error.reason.rstrip('.')}.{at}")
     end.log, end.attempts = attempts.log.getvalue(), [*map(_in_brief, attempts.made)]
     if isinstance(end, ExportError):
         raise end

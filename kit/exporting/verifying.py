@@ -32,7 +32,9 @@ class Verifier:
         self.doubtful_sizes: list[dict[str, int]] = []  # one exporter's doubts hold for the next
 
     def doubt(self, sizes: list[dict[str, int]]) -> None:
-        self.doubtful_sizes += [size for size in sizes if size not in self.doubtful_sizes]
+        for given in sizes:  # the axes of a model's state are not the trials' to choose
+            own = {name: size for name, size in given.items() if name in self.plan.sizes}
+            self.doubtful_sizes += [own] * (own not in [{}, *self.doubtful_sizes])
 
     def compared(self, file: OnnxFile) -> Comparison:
         reference = ModelReference(self.runner)

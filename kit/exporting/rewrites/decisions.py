@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any
 from unittest.mock import patch
 
@@ -16,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from kit.core.limits import MAX_DECISIONS
 from kit.core.source import SourceLine, is_model_code, source_of_frame
 from kit.exporting.job import Job
+from kit.exporting.rewrites.lines import model_frames
 from kit.exporting.rewrites.record import Rewrite
 from kit.exporting.rewrites.rewriter import Intercepting, Rewriter
 
@@ -126,7 +126,5 @@ def _as_tensor(condition: Any) -> torch.Tensor:
 
 
 def _place() -> tuple[SourceLine | None, Site]:
-    frame: FrameType = sys._getframe()
-    while frame.f_back and not is_model_code(frame.f_code.co_filename):
-        frame = frame.f_back
-    return source_of_frame(frame), (frame.f_code, frame.f_lasti)
+    frame = next(iter(model_frames()), None)
+    return source_of_frame(frame), (frame.f_code, frame.f_lasti) if frame else (None, 0)

@@ -15,7 +15,7 @@ from kit.exporting.rewrites.rewriter import Intercepting, Rewriter
 
 def model_frames() -> list[FrameType]:
     """Innermost first, and without the code that called `export`."""
-    found = []
+    found: list[FrameType] = []
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code is Flat.forward.__code__:
             return found

@@ -9,14 +9,14 @@ import onnx_ir as ir
 from kit.core import progress
 from kit.core.errors import ExportError
 from kit.core.limits import MAX_PATHS
-from kit.core.source import is_model_code
+from kit.core.source import SourceLine, is_model_code
 from kit.exporting.exporters import Capture
 from kit.exporting.job import Job
 from kit.exporting.rewrites.capture import REWRITERS, capture_with
 from kit.exporting.rewrites.decisions import Decision, Decisions, Site
 from kit.exporting.rewrites.joining import Fork, Path, joined
 from kit.exporting.rewrites.record import Rewrite
-from kit.exporting.rewrites.sizes import job_where
+from kit.exporting.rewrites.sizes import Sizes, job_where
 from kit.models.calling.borrowing import state_restored
 
 
@@ -30,16 +30,19 @@ class Paths:
         self.on_sizes: list[Decision] = []  # of the latest capture
         self.rewrites: list[Rewrite] = []
         self._captures: list[Capture] = []
+        self._latest: SourceLine | None = None  # the line that decided last
+        self._turning: list[Sizes] = []  # where a decision goes the other way, for the trials
 
     def capture(self, job: Job, fork_on_sizes: bool) -> Capture:
         while True:
-            self.rewrites, self._captures = [], []
+            self.rewrites, self._captures, self._turning = [], [], []
             try:
                 tree = self._explore(job, [], [] if fork_on_sizes else None)
                 break
             except _MetACheck:
                 continue
         doubtful = [sizes for capture in self._captures for sizes in capture.doubtful_sizes]
+        doubtful += self._turning[:MAX_PATHS]
         return Capture(joined(tree, job), "dynamo", doubtful, self.rewrites)
 
     def note(self, *rewrites: Rewrite) -> None:
@@ -59,14 +62,16 @@ class Paths:
                     elif bool(fixed.numpy()) != decision.outcome:  # a flag among the weights
                         return self._explore(job, [*outcomes, not decision.outcome], known)
                 outcomes.append(decision.outcome)
-            elif known is not None:
+            else:
                 holds = decision.on_sizes if decision.outcome else ~decision.on_sizes
-                if there := job_where(job, [*known, ~holds]):
+                there = job_where(job, [*(known or ()), ~holds])
+                self._turning += [there.sizes] if there else []
+                if there and known is not None:
                     other = self._explore(there, outcomes.copy(), [*known, ~holds])
                     known = [*known, holds]
             if other:
                 forks.append((decision, condition, other))
-                self.note(_branch(decision))
+                self.note(*[_branch(decision)] * bool(decision.source))
         tree: Fork | Path = path
         for decision, condition, other in reversed(forks):
             sides = (tree, other) if decision.outcome else (other, tree)
@@ -76,9 +81,7 @@ class Paths:
     def _follow(self, job: Job, forced: Sequence[bool]) -> Path:
         if len(self._captures) == MAX_PATHS:
             reason = f"its Python has over {MAX_PATHS} paths, and each needs a capture of its own"
-            raise ExportError(
-                "capture", reason, self.rewrites[-1].source if self.rewrites else None
-            )
+            raise ExportError("capture", reason, self._latest)
         if self._captures:
             progress.step(f"Capturing path {len(self._captures) + 1} through the model")
         decisions = Decisions(job, forced, self.checks)
@@ -96,6 +99,7 @@ class Paths:
             self.on_sizes = [d for d in decisions.taken if d.on_sizes is not None]
             self.note(*(rewrite for rewriter in rewriters for rewrite in rewriter.done))
         self._captures.append(capture)
+        self._latest = next((d.source for d in decisions.taken[::-1]), None)
         outputs = capture.model.graph.outputs
         conditions = [outputs.pop() for _ in decisions.taken][::-1]
         return Path(capture.model, conditions, decisions.taken)

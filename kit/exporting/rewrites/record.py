@@ -1,5 +1,6 @@
 """What the result says about rewrites and state."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,7 +27,7 @@ class Rewrite:
 
 @dataclass(eq=False)
 class StatePair:
-    """Feed `initial` to `input` on the first call, and then what `output` gave on the one before."""
+    """Feed `initial` to `input` on the first call, and then the last call's `output`."""
 
     input: str
     output: str
@@ -36,6 +37,7 @@ class StatePair:
 @dataclass
 class Carried:
     pair: StatePair
-    place: tuple[str, str] | None  # a module and its attribute. None for "a call has been made"
-    sample: Any  # what that attribute holds after some calls
-    is_ready: bool  # False if it takes its form only in the first call
+    place: tuple[str, str] | None  # a module and its attribute. None for the count of calls
+    path: tuple = ()  # within what that attribute holds
+    # What it holds before each call, until its form is settled. It may start as None or [].
+    forms: Sequence[Any] = ()

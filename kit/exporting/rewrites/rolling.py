@@ -38,7 +38,8 @@ def roll_up(model: ir.Model, loops: Sequence[SeenLoop], kept: list[ir.Value]) ->
         _roll(model.graph, loop, count, [pair for pair in pairs if pair[0] is not pair[1]])
         model.graph.sort()
     passes.RemoveUnusedNodesPass()(model)
-    if any(v.producer() and v.graph is not model.graph for n in model.graph for v in _given(n)):
+    read = [*model.graph.outputs, *(value for node in model.graph for value in _given(node))]
+    if any(_home(value) not in (None, model.graph) for value in read):
         raise NotImplementedError(
             "a loop's results are collected in a way that a Loop can't follow"
         )
@@ -124,14 +125,18 @@ def _behind(tape: ir.tape.Tape, head: ir.Value, later: ir.Value, trips: ir.Value
 def _redirect(graph: ir.Graph, old: ir.Value, new: ir.Value) -> None:
     """For the readers outside the Loop."""
     new.type = old.type
-    body = old.graph if old.graph is not graph else None
-    inside = set(body.all_nodes()) if body else set()
+    body = _home(old)
+    inside = set(body.all_nodes()) if body and body is not graph else set()
     for reader, place in old.uses():
         if reader not in inside:
             reader.replace_input_with(place, new)
     for place, output in enumerate(graph.outputs):
         if output is old:
             graph.outputs[place] = new
+
+
+def _home(value: ir.Value) -> ir.Graph | None:
+    return maker.graph if (maker := value.producer()) else None
 
 
 def _given(node: ir.Node) -> list[ir.Value]:

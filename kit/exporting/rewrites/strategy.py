@@ -59,6 +59,6 @@ def rewritten(attempts: Attempts) -> Iterator[Attempt]:
 
 
 def _other_size(sizes: str, source: SourceLine | None) -> Rewrite:
-    what = f"It was captured at {sizes}, where this is computed from the input's size"
-    why = "at the example's size the code takes a short cut, such as a cached grid or no padding"
+    what = f"The model was captured at {sizes}"
+    why = "at the example's size it takes a short cut, such as a cached grid or no padding"
     return Rewrite("size", what, why, source)

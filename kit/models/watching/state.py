@@ -1,5 +1,6 @@
 """What a model keeps from one call to the next."""
 
+import copy
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from kit.models.calling.borrowing import seeded, state_restored
 Place = tuple[str, str]  # a module's name, and one of its attributes or buffers
 _MOST_READ = 2**16  # numbers of one tensor
 _DEEPEST = 3
+_LEAF = (torch.Tensor, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _MACHINERY = {*vars(nn.Module())}
 
 
@@ -55,16 +57,29 @@ def matters(model: nn.Module, place: Place, answer: Callable[[], Hashable]) -> b
         with state_restored(model), seeded():
             module = model.get_submodule(place[0])
             if disturb:
-                setattr(module, place[1], _disturbed(getattr(module, place[1])))
+                setattr(module, place[1], mapped(getattr(module, place[1]), _disturbed))
             answers.append(answer())
     return answers[0] != answers[1]
 
 
-def _disturbed(value: Any) -> Any:
+def _disturbed(_: tuple, value: Any) -> Any:
     if torch.is_tensor(value):
         return ~value if value.dtype == torch.bool else value * 2 + 101
-    if isinstance(value, int | float):
-        return not value if isinstance(value, bool) else value + 1_000_003
-    if isinstance(value, dict):
-        return {key: _disturbed(part) for key, part in value.items()}
-    return type(value)(map(_disturbed, value)) if type(value) in (list, tuple) else value
+    return not value if isinstance(value, bool) else value + 1_000_003
+
+
+def mapped(value: Any, change: Callable[[tuple, Any], Any], path: tuple = ()) -> Any:
+    """A copy, with `change(path, leaf)` for each tensor and number."""
+    if isinstance(value, _LEAF):
+        return change(path, value)
+    if len(path) == _DEEPEST or callable(value):
+        return value
+    if type(value) is dict:
+        return {key: mapped(part, change, (*path, key)) for key, part in value.items()}
+    if type(value) in (list, tuple, deque):
+        parts = [mapped(part, change, (*path, index)) for index, part in enumerate(value)]
+        return deque(parts, value.maxlen) if isinstance(value, deque) else type(value)(parts)
+    if any(map(torch.is_tensor, getattr(value, "__dict__", {}).values())):
+        value = copy.copy(value)
+        vars(value).update(mapped(vars(value), change, path))
+    return value

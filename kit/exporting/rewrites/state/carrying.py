@@ -6,6 +6,7 @@ import json
 import linecache
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -16,7 +17,7 @@ from kit.exporting.rewrites.record import Rewrite
 from kit.exporting.rewrites.rewriter import Rewriter
 from kit.exporting.rewrites.state import values
 from kit.models.calling import torch_internals
-from kit.models.watching.state import Place, attributes
+from kit.models.watching.state import Place, attributes, mapped
 
 METADATA_KEY = "kit.state"
 
@@ -25,7 +26,7 @@ def as_tensor(leaf: Any) -> torch.Tensor:
     if torch.is_tensor(leaf):
         return leaf
     if isinstance(leaf, bool | torch.SymBool):
-        return torch.scalar_tensor(leaf, dtype=torch.bool)  # type: ignore[arg-type]
+        return torch.scalar_tensor(leaf, dtype=torch.bool)
     is_whole = isinstance(leaf, int | torch.SymInt)
     return torch.scalar_tensor(leaf, dtype=torch.int64 if is_whole else torch.float32)
 
@@ -36,30 +37,33 @@ class State(Rewriter):
 
     @contextmanager
     def while_running(self) -> Iterator[None]:
-        model, state, supply = self.job.runner.model, self.job.state, iter(self.given)
-        carried = {item.place: item for item in state if item.place}
-        has_flag = bool(state) and state[-1].place is None
-        started = not has_flag or bool(self.given[-1])  # a decision, so both sides are captured
-        for place, item in carried.items():
-            value = values.mapped(item.sample, lambda _, like: _in_place_of(like, next(supply)))
-            if item.is_ready or started:
-                values.put(model, {place: value})
-            else:
+        model, state = self.job.runner.model, self.job.state
+        given = {(item.place, item.path): t for item, t in zip(state, self.given, strict=True)}
+        settled = max((len(item.forms) - 1 for item in state), default=0)
+        # These are decisions, so each of the first calls gets a path of its own.
+        calls = next((n for n in range(settled) if given[None, ()] == n), settled)
+        for place, forms in {item.place: item.forms for item in state if item.place}.items():
+            if calls == 0 and forms[1:]:
                 values.reset(model, self.job.initial, [place])
+            else:
+                form = forms[min(calls, len(forms) - 1)]
+                values.put(model, {place: mapped(form, partial(_in_place_of, given, place))})
             what = f"{'.'.join(filter(None, place))} became an input and an output"
             why = "the model keeps it from one call to the next, and a graph keeps nothing"
             self.note(Rewrite("state", what, why, _first_use(model, place)))
         yield
         now = dict(attributes(model)) if state else {}
-        left = [leaf for place in carried for leaf in values.leaves(now[place]).values()]
-        self.results = [as_tensor(leaf).clone() for leaf in [*left, *[True] * has_flag]]
+        for (home, path), tensor in given.items():
+            left = values.leaves(now[home]).get(path, tensor) if home else min(calls + 1, settled)
+            self.results.append(as_tensor(left).clone())
 
     def on_graph(self, model: ir.Model, kept: list[ir.Value]) -> None:
         if pairs := [{"input": i.pair.input, "output": i.pair.output} for i in self.job.state]:
             model.metadata_props[METADATA_KEY] = json.dumps(pairs)
 
 
-def _in_place_of(like: Any, tensor: torch.Tensor) -> Any:
+def _in_place_of(given: dict, place: Place, path: tuple, like: Any) -> Any:
+    tensor = given[place, path]
     if torch.is_tensor(like):
         return tensor.clone()  # the model may write to it
     number = tensor.item()

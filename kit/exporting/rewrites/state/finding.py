@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from kit.core.errors import ExportError
+from kit.core.limits import MAX_PATHS
 from kit.exporting.job import Job
 from kit.exporting.rewrites.record import Carried, StatePair
 from kit.exporting.rewrites.sizes import general_job
@@ -21,7 +21,7 @@ from kit.models.calling.torch_runner import to_array
 from kit.models.watching.state import Place, attributes, fingerprint, matters
 from kit.runtimes.runner import RunError
 
-STARTED = "started"
+_FEW_CALLS = 4
 
 
 def with_state(job: Job, has_passed: bool) -> Job:
@@ -69,47 +69,35 @@ def _places(job: Job, has_passed: bool) -> list[Place]:
 
 
 def _extended(job: Job, places: list[Place]) -> Job:
-    runs = [job.initial | run for run in _after_calls(job, range(4))]
-    with values.as_given(job.runner.model, job.initial):
-        larger = {name: general_job(job, [], [name]) for name in job.sizes}
-    resized = {name: _after_calls(other, range(4))[-1] for name, other in larger.items()}
+    runs = [job.initial | run for run in _after_calls(job, range(_FEW_CALLS))]
+    if any(_tensors(runs[0], p).keys() != _tensors(runs[-1], p).keys() for p in places):
+        runs = [job.initial | run for run in _after_calls(job, range(MAX_PATHS))]  # a list fills
+    larger = {name: general_job(job, [], [name]) for name in job.sizes}
+    resized = {name: _after_calls(other, range(len(runs)))[-1] for name, other in larger.items()}
     taken = {*job.input_names, *job.output_names}
     carried, tensors, axes = [], [], []
+
+    def add(name: str, initial: torch.Tensor, sample: torch.Tensor, *where: Any) -> str:
+        name = unused_name(name, taken)
+        pair = StatePair(name, unused_name(f"{name}_out", taken), to_array(initial))
+        carried.append(Carried(pair, *where))
+        tensors.append(sample)
+        axes.append(dict[int, str]())
+        return name
+
     for place in places:
-        forms = [
-            {path: as_tensor(v) for path, v in values.leaves(r.get(place)).items()} for r in runs
-        ]
-        if any(form.keys() != forms[0].keys() for form in forms):
-            reason = (
-                f"{_name(place)} holds more items after each call, and a file's inputs are fixed"
-            )
-            raise ExportError("state", reason, advice="keep it in one tensor, and grow that")
-        first = {path: as_tensor(v) for path, v in values.leaves(job.initial.get(place)).items()}
-        is_ready = _form(first) == _form(forms[0]) == _form(forms[-1])
-        for path, sample in forms[-1].items():
-            name = unused_name(_name((*place, *path)), taken)
-            changing = {
-                axis: f"{name}_axis{axis}"
-                for axis, size in enumerate(sample.shape)
-                if any(form[path].shape[axis] != size for form in forms)
-            }
-            for dynamic, run in resized.items():
-                other = as_tensor(values.leaves(run.get(place)).get(path, sample))
-                for axis, sizes in enumerate(zip(sample.shape, other.shape, strict=True)):
-                    follows = sizes == (job.sizes[dynamic], larger[dynamic].sizes[dynamic])
+        forms = _until_settled(job.initial, runs, place)
+        for path, sample in _tensors(runs[-1], place).items():
+            initial = torch.zeros_like(sample) if forms[1:] else _tensors(job.initial, place)[path]
+            name = add(_name((*place, *path)), initial, sample, place, path, forms)
+            for dynamic, run in [*resized.items(), *(("", run) for run in runs)]:
+                other = _tensors(run, place).get(path, sample)
+                follows = dynamic and (job.sizes[dynamic], larger[dynamic].sizes[dynamic])
+                for axis, sizes in enumerate(zip(sample.shape, other.shape, strict=False)):
                     if sizes[0] != sizes[1]:
-                        changing.setdefault(axis, dynamic if follows else f"{name}_axis{axis}")
-            initial = first[path] if is_ready else torch.zeros_like(sample)
-            pair = StatePair(name, unused_name(f"{name}_out", taken), to_array(initial))
-            carried.append(Carried(pair, place, runs[-1][place], is_ready))
-            tensors.append(sample)
-            axes.append(changing)
-    if not all(item.is_ready for item in carried):  # such as None, which no tensor stands for
-        name = unused_name(STARTED, taken)
-        pair = StatePair(name, unused_name(f"{name}_out", taken), np.array(False))
-        carried.append(Carried(pair, None, None, True))
-        tensors.append(torch.tensor(True))
-        axes.append({})
+                        axes[-1][axis] = dynamic if sizes == follows else f"{name}_axis{axis}"
+    if any(item.forms[1:] for item in carried):
+        add("first_calls", torch.tensor(0), torch.tensor(0), None)
     return replace(
         job,
         state=carried,
@@ -118,6 +106,24 @@ def _extended(job: Job, places: list[Place]) -> Job:
         input_names=job.input_names + [item.pair.input for item in carried],
         output_names=job.output_names + [item.pair.output for item in carried],
     )
+
+
+def _until_settled(initial: Snapshot, runs: list[Snapshot], place: Place) -> list[Any]:
+    """What the attribute holds before each call, up to the first with all that it will hold."""
+    last = _tensors(runs[-1], place)
+    if _form(_tensors(initial, place)) == _form(_tensors(runs[0], place)) == _form(last):
+        return [runs[-1][place]]
+    filling = [run.get(place) for run in runs if _tensors(run, place).keys() != last.keys()]
+    if len(filling) == len(runs) - 1 or not all(
+        values.leaves(f).keys() < last.keys() for f in filling
+    ):
+        reason = f"{_name(place)} holds other items after each call, and a file's inputs are fixed"
+        raise ExportError("state", reason, advice="keep it in one tensor, and grow that")
+    return [None, *filling, runs[-1][place]]
+
+
+def _tensors(run: Snapshot, place: Place) -> dict[tuple, torch.Tensor]:
+    return {path: as_tensor(leaf) for path, leaf in values.leaves(run.get(place)).items()}
 
 
 def _form(tensors: dict[tuple, torch.Tensor]) -> dict[tuple, Any]:

@@ -34,7 +34,7 @@ def for_call(data: Sequence[Any], call: int) -> list[Any]:
 def calls_for(job: Job) -> int:
     """A position must get round its ring, and a window must fill."""
     arrays = [item.pair.initial for item in job.state]
-    counts = any(array.dtype.kind == "i" for array in arrays)
+    counts = any(i.forms[2:] or (i.place and i.pair.initial.dtype.kind == "i") for i in job.state)
     own = {name for axes in job.axes[: -len(arrays)] for name in axes.values()}
     weights = sum(weight.numel() for weight in job.runner.model.parameters())
     if not (counts or job.sizes.keys() - own) or weights > _SMALL_MODEL:
@@ -83,7 +83,9 @@ def _together(library: Any, parts: Sequence[Any]) -> Any:
 
 def compare_in_sequence(job: Job, verifier: Verifier, file: OnnxFile) -> Comparison:
     reference = ModelReference(ModelCalls(job))
-    plan = Plan(reference, verifier.plan.signature, watches_candidate=False)
+    plan = Plan(
+        reference, verifier.plan.signature, verifier.doubtful_sizes, watches_candidate=False
+    )
     try:
         result = judge(plan, FileCalls(file, job), verifier.tolerance)
     except RunError as error:

@@ -1,8 +1,6 @@
 """The tensors and numbers in a model's attributes, wherever they are nested."""
 
-import copy
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,28 +8,9 @@ import torch
 from torch import nn
 
 from kit.models.calling.borrowing import state_restored
-from kit.models.watching.state import Place, attributes, fingerprint
+from kit.models.watching.state import Place, attributes, fingerprint, mapped
 
 Snapshot = dict[Place, Any]
-_LEAF = (torch.Tensor, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
-_DEEPEST = 3
-
-
-def mapped(value: Any, change: Callable[[tuple, Any], Any], path: tuple = ()) -> Any:
-    """A copy, with `change(path, leaf)` for each tensor and number."""
-    if isinstance(value, _LEAF):
-        return change(path, value)
-    if len(path) == _DEEPEST or callable(value):
-        return value
-    if type(value) is dict:
-        return {key: mapped(part, change, (*path, key)) for key, part in value.items()}
-    if type(value) in (list, tuple, deque):
-        parts = [mapped(part, change, (*path, index)) for index, part in enumerate(value)]
-        return deque(parts, value.maxlen) if isinstance(value, deque) else type(value)(parts)
-    if any(map(torch.is_tensor, getattr(value, "__dict__", {}).values())):
-        value = copy.copy(value)
-        vars(value).update(mapped(vars(value), change, path))
-    return value
 
 
 def leaves(value: Any) -> dict[tuple, Any]:
