@@ -82,7 +82,7 @@ def through_numpy(m, x):
 )
 def test_what_cannot_be_right_gets_its_line_and_rewrite(path, run, line, rewrite):
     try:
-        outcome = kit.export(linear_then(run), "1x8", path)
+        outcome = kit.export(linear_then(run), "1x8", path, rewrite=False)
         assert not outcome.ok
     except kit.ExportError as error:
         outcome = error

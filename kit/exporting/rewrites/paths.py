@@ -9,7 +9,7 @@ import onnx_ir as ir
 from kit.core import progress
 from kit.core.errors import ExportError
 from kit.core.limits import MAX_PATHS
-from kit.core.source import SourceLine, is_model_code
+from kit.core.source import is_model_code
 from kit.exporting.exporters import Capture
 from kit.exporting.job import Job
 from kit.exporting.rewrites.capture import REWRITERS, capture_with
@@ -30,7 +30,6 @@ class Paths:
         self.on_sizes: list[Decision] = []  # of the latest capture
         self.rewrites: list[Rewrite] = []
         self._captures: list[Capture] = []
-        self._latest: SourceLine | None = None  # the line that decided last
         self._turning: list[Sizes] = []  # where a decision goes the other way, for the trials
 
     def capture(self, job: Job, fork_on_sizes: bool) -> Capture:
@@ -58,7 +57,9 @@ class Paths:
                 fixed = ir.convenience.get_const_tensor(condition)
                 if len(outcomes) >= len(forced):
                     if fixed is None:
-                        other = self._explore(job, [*outcomes, not decision.outcome], known)
+                        other = self._beyond(
+                            decision, job, [*outcomes, not decision.outcome], known
+                        )
                     elif bool(fixed.numpy()) != decision.outcome:  # a flag among the weights
                         return self._explore(job, [*outcomes, not decision.outcome], known)
                 outcomes.append(decision.outcome)
@@ -67,21 +68,25 @@ class Paths:
                 there = job_where(job, [*(known or ()), ~holds])
                 self._turning += [there.sizes] if there else []
                 if there and known is not None:
-                    other = self._explore(there, outcomes.copy(), [*known, ~holds])
+                    other = self._beyond(decision, there, outcomes.copy(), [*known, ~holds])
                     known = [*known, holds]
             if other:
                 forks.append((decision, condition, other))
-                self.note(*[_branch(decision)] * bool(decision.source))
         tree: Fork | Path = path
         for decision, condition, other in reversed(forks):
             sides = (tree, other) if decision.outcome else (other, tree)
             tree = Fork(decision, condition, *sides)
         return tree
 
+    def _beyond(self, decision: Decision, *where: Any) -> Fork | Path:
+        if decision.source:  # the kit's own decisions about state have none
+            self.note(_branch(decision))
+        return self._explore(*where)
+
     def _follow(self, job: Job, forced: Sequence[bool]) -> Path:
         if len(self._captures) == MAX_PATHS:
             reason = f"its Python has over {MAX_PATHS} paths, and each needs a capture of its own"
-            raise ExportError("capture", reason, self._latest)
+            raise ExportError("capture", reason, self.rewrites[-1].source)
         if self._captures:
             progress.step(f"Capturing path {len(self._captures) + 1} through the model")
         decisions = Decisions(job, forced, self.checks)
@@ -99,7 +104,6 @@ class Paths:
             self.on_sizes = [d for d in decisions.taken if d.on_sizes is not None]
             self.note(*(rewrite for rewriter in rewriters for rewrite in rewriter.done))
         self._captures.append(capture)
-        self._latest = next((d.source for d in decisions.taken[::-1]), None)
         outputs = capture.model.graph.outputs
         conditions = [outputs.pop() for _ in decisions.taken][::-1]
         return Path(capture.model, conditions, decisions.taken)
