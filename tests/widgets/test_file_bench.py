@@ -154,7 +154,7 @@ def every(widget):
         yield from every(child)
 
 
-def test_export_reads_an_overwritten_checkpoint_and_an_edited_helper_anew(tmp_path):
+def test_export_reads_an_overwritten_checkpoint_and_edited_code_anew(tmp_path):
     (tmp_path / "net.py").write_text("from bench_helper import Net")
     (tmp_path / "bench_helper.py").write_text(NET)
     torch.save(torch.nn.Linear(4, 2).state_dict(), "best.pt")
@@ -167,6 +167,7 @@ def test_export_reads_an_overwritten_checkpoint_and_an_edited_helper_anew(tmp_pa
     for sign, change in (
         (1, lambda: torch.save(better.state_dict(), "best.pt")),
         (-1, lambda: (tmp_path / "bench_helper.py").write_text(NET + negated)),
+        (1, lambda: (tmp_path / "net.py").write_text(NET)),
     ):
         assert not bench.stale
         change()

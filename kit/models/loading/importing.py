@@ -16,6 +16,7 @@ from kit.core.files import Stamp, stamp_of
 from kit.core.source import is_model_code
 
 _SEEN: WeakKeyDictionary[ModuleType, Stamp] = WeakKeyDictionary()  # by earlier loads
+_SET_ASIDE: Stamp = ()  # for a module that no later load may use
 
 
 @contextmanager
@@ -23,7 +24,7 @@ def importable(folders: Sequence[Path]) -> Iterator[None]:
     hidden = _outdated(folders)
     for name, module in hidden.items():
         _hide(name, module)
-    path, before = list(sys.path), set(sys.modules)
+    path, before = list(sys.path), dict(sys.modules)
     sys.path[:0] = map(str, folders)
     importlib.invalidate_caches()
     try:
@@ -31,11 +32,11 @@ def importable(folders: Sequence[Path]) -> Iterator[None]:
     finally:
         sys.path[:] = path
         for name, (module, file) in _users_modules().items():
-            if name not in before or _is_imported_from(folders, name, file):
+            if before.get(name) is not module or _is_imported_from(folders, name, file):
                 _SEEN.setdefault(module, stamp_of(file))
         # The user's other code may still need what this load didn't import again.
         for name in sorted(hidden.keys() - sys.modules.keys()):
-            sys.modules[name], _SEEN[hidden[name]] = hidden[name], ()  # outdated from now on
+            sys.modules[name], _SEEN[hidden[name]] = hidden[name], _SET_ASIDE
             package, _, child = name.rpartition(".")
             if package in sys.modules:
                 setattr(sys.modules[package], child, hidden[name])
@@ -48,10 +49,12 @@ def imported_files() -> list[Path]:
 
 def _outdated(folders: Sequence[Path]) -> dict[str, ModuleType]:
     """All go together, since one that is unchanged may hold a class of one that was edited."""
-    started, own, outdated = psutil.Process().create_time(), {}, False
+    started, own, aside, outdated = psutil.Process().create_time(), {}, {}, False
     for name, (module, file) in _users_modules().items():
         here, top = _is_imported_from(folders, name, file), name.partition(".")[0]
-        if module in _SEEN:
+        if _SEEN.get(module) == _SET_ASIDE:
+            aside[name] = module
+        elif module in _SEEN:
             # Two projects may each have a module of this name.
             hides = not here and any((f / p).exists() for f in folders for p in (top, f"{top}.py"))
             outdated |= hides or _SEEN[module] != stamp_of(file)
@@ -60,7 +63,7 @@ def _outdated(folders: Sequence[Path]) -> dict[str, ModuleType]:
         else:
             continue
         own[name] = module
-    return own if outdated else {}
+    return own if outdated else aside
 
 
 def _hide(name: str, module: ModuleType) -> None:
