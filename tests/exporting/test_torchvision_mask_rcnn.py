@@ -1,7 +1,12 @@
 import pytest
 import torch
-from detecting import assert_same_detections, normalise_each_layer, photos, threshold_between
-from torchvision.models.detection import maskrcnn_resnet50_fpn
+from detecting import (
+    assert_same_detections,
+    normalise_each_layer,
+    photos,
+    slim_mask_rcnn,
+    threshold_between,
+)
 
 import kit
 
@@ -9,7 +14,7 @@ import kit
 @pytest.mark.slow
 def test_mask_rcnn_exports_with_free_sizes(tmp_path):
     sizes = {"min_size": 192, "max_size": 320, "rpn_post_nms_top_n_test": 40}
-    model = maskrcnn_resnet50_fpn(weights_backbone=None, num_classes=5, **sizes).eval()
+    model = slim_mask_rcnn(**sizes)
     normalise_each_layer(model, lambda: model(photos()[:1]))
     with torch.no_grad():
         model.roi_heads.score_thresh = threshold_between(
