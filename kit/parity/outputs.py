@@ -50,12 +50,12 @@ class Examiner:
             if self.is_random(name) and ours.shape == theirs.shape:
                 used = np.zeros(ours.shape)
             found.append(_compared(name, trial, ours, theirs, tolerance, used))
+            # A tolerance that the caller set is meant as it is, but for ties.
+            may_tie = unordered[index] or ours.dtype.kind != "f"
             if self.is_random(name):
                 found[-1].undecided = ours.size
-            elif doubt and found[-1].problem:
-                # A tolerance that the caller set is meant as it is, but for ties.
-                if not self.given or unordered[index] or ours.dtype.kind != "f":
-                    doubtful[index] = doubt
+            elif doubt and found[-1].problem and (may_tie or not self.given):
+                doubtful[index] = doubt
 
         def shaken(seed: int) -> list[np.ndarray]:
             outputs = self.reference.shaken(trial.arrays, seed)
