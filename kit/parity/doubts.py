@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kit.core.signature import Role
 from kit.core.source import SourceLine
 from kit.parity.comparison import Comparison
 from kit.parity.difference import agree
@@ -99,6 +100,9 @@ def _name(seen: Seen) -> str:
 def _other_side_matters(plan: Plan, seen: Seen) -> bool:
     """It doesn't if it only raises, or changes nothing."""
     (outcome,), example = seen.outcomes, plan.signature.examples
+    roles = {plan.signature[index].role for index in seen.decision.inputs}
+    if roles == {Role.MASK}:  # it has met full, ragged, reversed and empty ones
+        return False
     if not isinstance(outcome, bool):
         return seen.decision.kind == "branch"
     try:

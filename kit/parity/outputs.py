@@ -24,7 +24,7 @@ class Examiner:
     def __init__(self, reference: Runner, candidate: Runner, tolerance: Tolerances) -> None:
         self.reference, self.candidate, self.given = reference, candidate, tolerance
         self._scales: defaultdict[int, Scales] = defaultdict(Scales)
-        self._convictions = 0
+        self._convictions, self._is_steady = 0, False
 
     def is_random(self, name: str) -> bool:
         """Whether both sides draw numbers for it, which can then agree only in shape."""
@@ -75,8 +75,10 @@ class Examiner:
         if self._convictions >= _MOST_CONVICTIONS or self.reference.random_outputs:
             return False
         with suppress(RunError):
-            return agree(trial.expected, self.reference.run(trial.arrays))
-        return False
+            self._is_steady = self._is_steady or agree(
+                trial.expected, self.reference.run(trial.arrays)
+            )
+        return self._is_steady
 
     def _tolerance(self, index: int, ours: np.ndarray, theirs: np.ndarray) -> Tolerance:
         if isinstance(self.given, Sequence):

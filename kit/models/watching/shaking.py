@@ -20,26 +20,33 @@ _RANKS |= {"cummax", "cummin", "nms", "max_pool2d_with_indices", "max_pool3d_wit
 # Runtimes compute these to a rounding error of 1, however small the result.
 _ABOUT_ONE = {"sigmoid", "tanh", "erf", "erfc", "gelu", "silu", "mish", "softplus", "sin", "cos"}
 _ABOUT_ONE |= {"log", "log1p", "expm1", "log_sigmoid_forward", "elu", "celu", "sinh"}
+# Nothing is lost without this list. It saves time.
+_COPIES = {"clone", "_unsafe_view", "cat", "stack", "embedding", "index", "where", "relu", "neg"}
 
 
 def shaking(seed: int) -> AbstractContextManager:
     generator, sign = torch.Generator().manual_seed(seed // 2), (-1) ** seed
 
     def noise(like: torch.Tensor) -> torch.Tensor:
-        return sign * torch.randn(like.shape, generator=generator).to(like.device, torch.float64)
+        return torch.empty(like.shape).normal_(generator=generator).mul_(sign).to(like.device)
 
     def untied(keys: torch.Tensor) -> torch.Tensor:
-        keys, drawn = keys.double().clamp(-1e300, 1e300), noise(keys)
-        return keys + drawn * (keys.abs() * 1e-11 + 1e-300)
+        keys = keys.double().clamp(-1e300, 1e300)
+        return keys + noise(keys) * (keys.abs() * 1e-11 + 1e-300)
 
     def shaken(own: Any, precise: Any, name: str) -> Any:
         if not (torch.is_tensor(own) and own.is_floating_point() and own.shape == precise.shape):
             return own
-        error, step = (own - precise).abs(), torch.finfo(own.dtype).eps / 2
-        error = torch.maximum(error, (error > 0) * step * (precise.abs() + (name in _ABOUT_ONE)))
-        moved = (precise + SHAKE * error * noise(own)).to(own.dtype)
-        kept = torch.where(moved.isfinite() & (error > 0), moved, own)
-        return torch.empty_like(own).copy_(kept)  # with the strides that later views expect
+        error = (precise - own).to(torch.promote_types(own.dtype, torch.float32))
+        error.nan_to_num_(0, 0, 0)
+        step = own.abs().nan_to_num_(0, 0, 0).add_(name in _ABOUT_ONE).to(error.dtype)
+        size = torch.maximum(step.mul_(torch.finfo(own.dtype).eps / 2), error.abs()).mul_(
+            error != 0
+        )
+        error.addcmul_(size, noise(own), value=SHAKE)
+        return torch.add(
+            own, error, out=torch.empty_like(own)
+        )  # with the strides that views expect
 
     def handle(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         own, name = operator(*args, **kwargs), operator.overloadpacket.__name__
@@ -49,7 +56,7 @@ def shaking(seed: int) -> AbstractContextManager:
             t.is_floating_point() for t in made
         )
         shared = operator.is_view or name.endswith("_") or any(m is g for m in made for g in given)
-        if shared or not (ranks or rounds):
+        if shared or name in _COPIES or not (ranks or rounds):
             return own
         try:
             wide = trees.map_tensors((args, kwargs), untied if ranks else _widened)

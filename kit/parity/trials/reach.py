@@ -119,5 +119,12 @@ class Reach:
         wanted = set(filter(None, (s.decision.constant for s in self.one_sided("threshold"))))
         for value in [1, *sorted(wanted)[:3]]:
             yield f"data all {value:g}", with_floats(lambda a, k=value: np.full_like(a, k))
-        if any(array.dtype.kind in "iub" for array in base):
-            yield "all zeros", list(map(np.zeros_like, base))
+        pairs = [(tensor.role == Role.MASK, a) for tensor, a in zip(signature, base, strict=True)]
+        if any(array.dtype.kind in "iu" and not is_mask for is_mask, array in pairs):
+            yield "all zeros", [a if is_mask else np.zeros_like(a) for is_mask, a in pairs]
+        # Attention has no answer for these, so they are only for Python that tests a mask.
+        if all(mask for mask, _ in pairs) or (
+            any(mask for mask, _ in pairs) and self.one_sided("branch")
+        ):
+            yield "reversed masks", [np.flip(a).copy() if mask else a for mask, a in pairs]
+            yield "masks of zeros", [np.zeros_like(a) if mask else a for mask, a in pairs]
