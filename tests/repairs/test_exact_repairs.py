@@ -1,8 +1,10 @@
 """Repairs that change a node's form and not its numbers."""
 
 import numpy as np
+import onnx
 import pytest
 from graphs import noise, run, save
+from onnx.reference import ReferenceEvaluator
 
 import kit
 
@@ -70,3 +72,40 @@ def test_a_mode_under_another_name(tmp_path, node, old, new):
     x = noise(1, 2, 4, 4)
     wanted = run(net(tmp_path, node.format(new), 17, "right.onnx"), x)
     assert_repaired(net(tmp_path, node.format(old), 17), x, wanted)
+
+
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize(("kernel", "dilation", "stride"), [(3, 2, 1), (2, 3, 1), (3, 2, 2)])
+def test_same_padding_with_dilation(tmp_path, mode, kernel, dilation, stride):
+    import torch
+
+    settings = f'auto_pad="{mode}", dilations=[{dilation},{dilation}], strides=[{stride},{stride}]'
+    x, w = noise(1, 2, 4, 4), noise(2, 2, kernel, kernel)
+    total = (4 // stride - 1) * stride + (kernel - 1) * dilation + 1 - 4
+    sides = sorted([total // 2, total - total // 2], reverse=mode == "SAME_LOWER")
+    padded = torch.nn.functional.pad(torch.tensor(x), sides * 2)
+    wanted = torch.conv2d(padded, torch.tensor(w), stride=stride, dilation=dilation)
+    assert_repaired(net(tmp_path, f"y = Conv<{settings}>(x, w)", 17, w=w), x, wanted)
+
+
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+@pytest.mark.parametrize("outputs", ["y, h", "o, y"])
+def test_a_recurrent_layer_with_the_batch_first(tmp_path, op, gates, outputs):
+    sizes = "2,7,1,5" if outputs[0] == "y" else "2,1,5"
+    node = f"{outputs} = {op}<hidden_size=5, layout=1>(x, w, r)"
+    text = f"(float[2,7,4] x) => (float[{sizes}] y) {{ {node} }}"
+    path, x = save(tmp_path, text, w=(1, 5 * gates, 4), r=(1, 5 * gates, 5)), noise(2, 7, 4)
+    # onnx's own implementation, which is given the length first.
+    model = onnx.load(path)
+    model.graph.node[0].attribute[1].i = 0
+    (wanted,) = ReferenceEvaluator(model).run(None, {"x": x.transpose(1, 0, 2)})
+    assert_repaired(path, x, np.moveaxis(wanted, -2, 0))
+
+
+def test_a_missing_domain_import(tmp_path):
+    text = """(float[2,4] x) => (float[2,4] y) { y = local.Twice(x) }
+        <domain: "local", opset_import: ["": 17]> Twice (a) => (b) { b = Add(a, a) }"""
+    model = onnx.load(path := save(tmp_path, text))
+    del model.opset_import[1]
+    onnx.save(model, path)
+    assert_repaired(path, noise(2, 4), 2 * noise(2, 4))
