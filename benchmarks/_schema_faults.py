@@ -128,4 +128,4 @@ def _swapped(items: list[int], rng: random.Random) -> list[int]:
 
 
 def _shown(array: np.ndarray) -> str:
-    return f"{array.dtype} {array.tolist() if array.size <= 8 else array.shape}"
+    return f"{array.dtype} {array.tolist() if array.size <= 8 and array.dtype.kind == 'i' else array.shape}"

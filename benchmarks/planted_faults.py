@@ -90,7 +90,9 @@ def network(name: str) -> tuple[nn.Module, tuple[int, ...]]:
     if name == "listener":
         return Listener(), (1, 1, 80)
     if name == "transformer":
-        return torchvision.models.VisionTransformer(48, 16, 2, 4, 32, 64), (1, 3, 48, 48)
+        model = torchvision.models.VisionTransformer(48, 16, 2, 4, 32, 64)
+        model.heads = nn.Linear(32, 10)  # its own starts as zeros
+        return model, (1, 3, 48, 48)
     options: dict[str, Any] = {"weights_backbone": None} if "lraspp" in name else {}
     options |= {"init_weights": False} if name == "googlenet" else {}
     return torchvision.models.get_model(name, **options), (1, 3, 112, 112)
@@ -198,7 +200,7 @@ def main() -> None:
         for path in options.models or chain(exports, theirs):
             for fault, *run in faults_in(path, options.faults, options.seed, broken):
                 answers, said = score(broken, fault.node, *run)
-                for row in (fault.kind, "~all"):
+                for row in (fault.kind, "~all", *["~but weights"] * (fault.kind != "weights")):
                     rows[row].update(dict(zip(COLUMNS, map(int, answers), strict=True)), faults=1)
                 if options.verbose and not all(answers[:3]):
                     marks = "".join(str(int(answer)) for answer in answers)

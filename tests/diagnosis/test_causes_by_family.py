@@ -8,9 +8,10 @@ import kit
 
 ATTENTION = """(float[2,5,12] x) => (float[2,5,12] y)
     <int64[4] heads = {2,5,3,4}, int64[4] again = {2,5,3,4}, int64[3] whole = {2,5,12}> {
-    p = MatMul(x, w) q4 = Reshape(p, heads) k4 = Reshape(x, again)
+    p = MatMul(x, w) q4 = Reshape(p, heads) k4 = Reshape(x, again) v4 = Reshape(x, heads)
+    v = Transpose<perm=[0,2,1,3]>(v4)
     q = Transpose<perm=[0,2,1,3]>(q4) k = Transpose<perm=[0,2,3,1]>(k4)
-    s = MatMul(q, k) a = Softmax<axis=-1>(s) c = MatMul(a, q)
+    s = MatMul(q, k) a = Softmax<axis=-1>(s) c = MatMul(a, v)
     back = Transpose<perm=[0, 2, 1, 3]>(c) flat = Reshape(back, whole) y = Add(flat, x) }"""
 RECURRENT = """(float[2,7,4] x) => (float[2,3] y) <int64[2] rows = {2,10}> {
     t = Transpose<perm=[1,0,2]>(x) o, h = GRU<hidden_size=5, direction="bidirectional">(t, w, r)

@@ -13,7 +13,9 @@ from kit.graph.shapes.facts import Fact
 from kit.graph.shapes.program import Step
 
 Values = Iterator[tuple[float, Any]]  # each with how unlikely a slip from it is
-_WORD = re.compile(r"""["'`](\w+)["'`]|\b([A-Z_]{5,})\b|(\w+) ?\(default\)|(\w+)(?:,| or )""")
+_WORD = re.compile(
+    r"""["'`](\w+)["'`]|\b([A-Z_]{5,})\b|(\w+) ?\(default\)|(\w+)(?:,| or )|(\w+)\.$"""
+)
 _TYPES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type")
 _FLAGS = ("keepdims", "transA", "transB")  # those that are often set wrongly
 
@@ -35,6 +37,8 @@ def other_values(
         if schema and not formal:
             yield 1, name, None
             continue
+        if name in stated and formal and not (formal.required or formal.default_value.type):
+            yield 1.4, name, None
         default = None
         if formal and formal.default_value.type:
             default = helper.get_attribute_value(formal.default_value)

@@ -12,7 +12,7 @@ from kit.diagnosis.causes.candidates import Candidate
 from kit.diagnosis.causes.evidence import Evidence
 from kit.diagnosis.causes.input_changes import InputChange, InputChanges
 from kit.diagnosis.causes.number_lists import Pairs
-from kit.diagnosis.causes.usual import Habits
+from kit.diagnosis.causes.usual import Habits, scrambles
 from kit.diagnosis.subject import Subject
 from kit.graph.shapes.facts import Fact
 from kit.graph.shapes.program import Step
@@ -22,6 +22,7 @@ from kit.graph.walk import dtype_name
 Facts = dict[str, Fact]
 CLOSE = 1.5  # in cost, for a runner-up
 _MAX_SUSPECTS = 300
+_WRAPPERS = ("Unsqueeze", "Concat", "Cast", "Identity")
 _FAULT_PENALTY = 4.0
 _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Where", "Max", "Min", "Sum", "Mean", "Expand")
 
@@ -66,7 +67,9 @@ class Inquiry:
             s for s in self.upstream if isinstance(s, Step) and not s.bodies and not s.constant
         ]
         if not self.about_types:
-            steps = [step for step in steps if step in self.flow.live or step is self.symptom]
+            # A constant that is only wrapped up on its way is changed at the node that reads it.
+            live = {*self.flow.live, self.symptom}
+            steps = [step for step in steps if step in live or step.op not in _WRAPPERS]
         first_stale = [step for step in self.evidence.stale_steps if step in self.upstream][:1]
         trials, suspects = [], 0
         for distance, step in enumerate(dict.fromkeys((*first_stale, *steps))):
@@ -119,7 +122,9 @@ class Inquiry:
             return candidates.type_candidates(step, self.flow, *self._dtypes) if suspect else ()
         found = list(candidates.shape_candidates(step, self.flow, self.habits, self.pairs))
         if self.fault and step is self.symptom:
-            found += candidates.missing_nodes(step, self.flow)
+            found += candidates.at_symptom(step, self.flow, self.pairs)
+            # onnx words some faults of type as faults of shape.
+            found += candidates.type_candidates(step, self.flow, *self._dtypes)
         return found
 
     @cached_property
@@ -164,7 +169,7 @@ class Inquiry:
     def _explanation(
         self, what_if: Candidate | InputChange, effort: float, run: Run
     ) -> Explanation:
-        cost = effort + 2.5 * self._only_by_broadcast(run)
+        cost = effort + 2.5 * self._only_by_broadcast(run) + 1.2 * self._scrambles(run)
         penalty = self.evidence.penalty(run)
         if isinstance(what_if, InputChange) and self._outputs_follow(what_if, run):
             penalty = max(penalty - 2.4, 0)
@@ -174,6 +179,15 @@ class Inquiry:
             penalty += _FAULT_PENALTY + 2 * (1 - 1 / len(run.faults)) + 2 * (1 - first)
         self._best = min(self._best, cost + penalty)
         return Explanation(what_if, effort, cost + penalty, run)
+
+    def _scrambles(self, run: Run) -> bool:
+        """Whether a Reshape that the change reaches fits only by its count of numbers."""
+        for step in (step for step in run.program.steps if step.op == "Reshape"):
+            names = *step.inputs[:1], *step.outputs[:1]
+            now, was = ([r.facts.get(n, Fact()) for n in names] for r in (run, self.subject.run))
+            if now != was and now[1:] and scrambles(*now):
+                return True
+        return False
 
     def _outputs_follow(self, change: InputChange, run: Run) -> bool:
         """Whether the outputs state the input's own size, so that they were edited with it."""

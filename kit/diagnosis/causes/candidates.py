@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
-from onnx.defs import get_schema
 
 from kit.core.findings import Edit, Repair
 from kit.core.specs import shape_text
@@ -21,6 +20,7 @@ from kit.graph.shapes.program import Step
 from kit.graph.shapes.propagation import Change, Fault
 from kit.graph.walk import dtype_name
 
+_WHOLE_TYPES = (TensorProto.INT64, TensorProto.BOOL, TensorProto.INT32)
 _WEIGHT_LAYOUTS: dict[int, Any] = {2: [(1, 0)], 3: [(2, 0, 1)], 4: [(3, 2, 0, 1)]}
 
 
@@ -49,8 +49,8 @@ def with_attributes(step: Step, effort: float, **values: Any) -> Candidate:
 
 
 def with_constant(step: Step, effort: float, index: int, like: Fact, numbers: Any) -> Candidate:
-    array = np.array(numbers, helper.tensor_dtype_to_np_dtype(like.dtype))
-    array = array.reshape(()) if like.shape == () else array
+    array = np.array(numbers).astype(helper.tensor_dtype_to_np_dtype(like.dtype))
+    array = array.reshape(like.shape or ()) if array.size == like.elements else array
     words = f"set {input_role(step, index)}={array.tolist()}"
     return with_input(
         step, effort, index, array, words, edits.set_constant(step.name, index, array)
@@ -66,7 +66,7 @@ def _permuted(fact: Fact, perm: Sequence[int]) -> Fact:
 
 
 def input_role(step: Step, index: int) -> str:
-    formal = get_schema(step.node.op_type, step.opsets[step.domain], step.domain).inputs
+    formal = schema.inputs if (schema := schema_of(step)) else ()
     named = len(formal) > max(index, 1) and len(formal[index].name) > 1
     return formal[index].name if named else f"input {index}"
 
@@ -115,8 +115,12 @@ def shape_candidates(step: Step, flow: Flow, habits: Habits, pairs: Pairs) -> It
         computed = step.op in ("Concat", "Mul", "Div", "Add", "Sub", "Gather") and all(
             f.value for f in facts
         )
-        sizing = computed or index in SIZING_INPUTS.get(step.op, ())
-        if sizing and fact.numbers and flow.is_constant(step, index):
+        if not (fact.numbers and flow.is_constant(step, index)):
+            continue
+        if step.op == "Gather" and computed and fact.elements == 1 == index:
+            for place in range(min(facts[0].elements or 0, 8)):  # which size is taken
+                yield with_constant(step, 1.3, index, fact, [place])
+        elif computed or index in SIZING_INPUTS.get(step.op, ()) or fact.dtype == TensorProto.INT64:
             role = "shape" if computed else input_role(step, index)
             for effort, numbers in variants(step.op, role, fact.numbers, facts[0], pairs):
                 yield with_constant(step, effort + 0.3 * computed, index, fact, numbers)
@@ -134,11 +138,12 @@ def _window(step: Step, facts: Sequence[Fact], habits: Habits) -> Iterator[Candi
     pads += [tuple(dict(settings)["pads"]) for settings in habits.siblings(step)]
     pads += [(*window.reach, *[0] * rank)] * (rank == 1)  # causal
     # A file that pads by auto_pad was written that way throughout, and had no list of pads.
-    by_mode = (
-        step.attributes.get("auto_pad", b"NOTSET") != b"NOTSET" and "pads" not in step.attributes
-    )
+    has_mode = step.attributes.get("auto_pad", b"NOTSET") != b"NOTSET"
+    by_mode = has_mode and not any(window.pads)
+    if has_mode:
+        yield with_attributes(step, 0.8 if by_mode else 0, auto_pad=None)
     for choice in dict.fromkeys(pads):
-        yield with_attributes(step, 1 + by_mode, pads=choice, auto_pad=None)
+        yield with_attributes(step, 1 + has_mode, pads=choice, auto_pad=None)
     # At stride 1, these are the first two choices of pads again.
     for mode in ("SAME_UPPER", "SAME_LOWER") if by_mode or max(window.strides) > 1 else ():
         effort = (0.3 + 0.8 * (mode == "SAME_LOWER")) if by_mode else 1.2
@@ -180,9 +185,8 @@ def _like_siblings(step: Step, flow: Flow, habits: Habits) -> Iterator[Candidate
 def _perms(step: Step, rank: int) -> Iterator[Candidate]:
     now = list(step.attributes.get("perm") or range(rank)[::-1])
     swaps = [swapped_at(now, a, b) for a, b in combinations(range(len(now)), 2)]
-    usual = [list(perm) for perm in (*LAYOUTS.get(rank, ()), (0, 2, 1, 3)) if len(perm) == rank]
     for perm in map(list, permutations(range(rank))) if rank <= 5 else swaps:
-        yield with_attributes(step, 1.4 - 0.2 * (perm in swaps) - 0.3 * (perm in usual), perm=perm)
+        yield with_attributes(step, 1.3 - 0.2 * (perm in swaps), perm=perm)
 
 
 def _other_weights(step: Step, flow: Flow, pairs: Pairs) -> Iterator[Candidate]:
@@ -217,8 +221,11 @@ def _other_weights(step: Step, flow: Flow, pairs: Pairs) -> Iterator[Candidate]:
                     yield Candidate(Change(step, inputs=resized | biases), 3.1, words)
 
 
-def missing_nodes(step: Step, flow: Flow) -> Iterator[Candidate]:
-    """A Flatten or a Transpose that should stand before the step."""
+def at_symptom(step: Step, flow: Flow, pairs: Pairs) -> Iterator[Candidate]:
+    """For the failing step alone: a window's rarer settings, and a node missing before it."""
+    if step.op in (*POOLS, *CONVS) and step.inputs:
+        for effort, name, value in other_values(step, flow.inputs(step), pairs):
+            yield with_attributes(step, effort + 0.5, **{name: value})
     for fact in flow.inputs(step)[: step.op in ("Gemm", "MatMul")]:
         if fact.shape and len(fact.shape) > 2:
             flat = Fact(fact.dtype, (fact.shape[0], product(fact.shape[1:])))
@@ -239,7 +246,7 @@ def missing_nodes(step: Step, flow: Flow) -> Iterator[Candidate]:
 def type_candidates(step: Step, flow: Flow, present: list[int], usual: int) -> Iterator[Candidate]:
     """`present` are the types at the fault, and `usual` is the graph's commonest float type."""
     facts = flow.inputs(step)
-    for dtype in dict.fromkeys((*present, usual, TensorProto.INT64, TensorProto.BOOL)):
+    for dtype in dict.fromkeys((*present, usual, *_WHOLE_TYPES)):
         name = dtype_name(dtype)
         effort = 0.3 * (dtype != usual) + 0.3 * (dtype not in present)
         if step.op == "Cast":
@@ -252,9 +259,7 @@ def type_candidates(step: Step, flow: Flow, present: list[int], usual: int) -> I
         ]
         for indices in dict.fromkeys(map(tuple, [*([i] for i in wrong), *alike])):
             constant = all(flow.is_constant(step, index) for index in indices)
-            loses = "float" not in name and any(
-                "float" in dtype_name(facts[i].dtype) for i in indices
-            )
+            loses = "float" not in name and not all(_is_whole(facts[index]) for index in indices)
             cast = {index: _cast(facts[index], dtype) for index in indices}
             what = " and ".join(f'"{step.inputs[index]}"' for index in indices)
             yield Candidate(
@@ -263,6 +268,10 @@ def type_candidates(step: Step, flow: Flow, present: list[int], usual: int) -> I
                 f"{'store' if constant else 'cast'} {what} as {name}",
                 [edits.cast_input(step.name, index, dtype) for index in indices],
             )
+
+
+def _is_whole(fact: Fact) -> bool:
+    return "float" not in dtype_name(fact.dtype) or all(n % 1 == 0 for n in fact.numbers or (0.5,))
 
 
 def _cast(fact: Fact, dtype: int) -> Fact:

@@ -13,6 +13,7 @@ LAYOUTS: dict[int, list[tuple[int, ...]]] = {
     5: [(0, 4, 1, 2, 3)],
 }
 _MAX_SIZE = 2**31  # beyond it, a number means "to the end"
+_TO_THE_END = 2**63 - 1
 
 
 def swapped_at(numbers: Sequence[Any], a: int, b: int) -> list[Any]:
@@ -70,11 +71,12 @@ def _other_numbers(role: str, old: Any, shape: list[int], pairs: Pairs) -> list[
         found = [1.0, 2.0, 4.0, 8.0, 0.5, *(r for r in ratios if (r * 4).is_integer())]
         return [number for number in dict.fromkeys(found) if number != old]
     if abs(old) >= _MAX_SIZE:
-        return [-1]
+        return [-1, -old]
     found = [old * a // b for a, b in both_ways if old * a % b == 0]
     found += [old + (a - b) // part for a, b in both_ways for part in (1, 2) if abs(a - b) < 4096]
     found += [old - 1, old + 1, old * 2, old // 2, 0, 1]
     if role != "pads":
         found += [*shape, *(a for a, _ in both_ways), -1]
+    found += [-_TO_THE_END, _TO_THE_END] * (role == "ends")
     least = {"pads": 0, "split": 1, "sizes": 1, "repeats": 1, "steps": 1, "shape": -1}
-    return [n for n in dict.fromkeys(found) if n != old and n >= least.get(role, -_MAX_SIZE)]
+    return [n for n in dict.fromkeys(found) if n != old and n >= least.get(role, -_TO_THE_END)]

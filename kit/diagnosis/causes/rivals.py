@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from kit.core.findings import Repair
 from kit.core.specs import shape_text
-from kit.diagnosis.causes.blame import CLOSE, Explanation
+from kit.diagnosis.causes.blame import CLOSE, Explanation, Inquiry
 from kit.diagnosis.causes.candidates import Candidate
 from kit.diagnosis.causes.input_changes import InputChange
+from kit.diagnosis.subject import Subject
 
 _CLEAR_LEAD = 0.7  # in cost. A convention, such as padding a pool at its end, is worth more
 _FAR_FETCHED = 2.3  # in effort
+_PLAIN = 1.4  # in cost
 _MAX_RUNNERS_UP = 8
 
 
@@ -39,3 +41,12 @@ def doubt_about(best: Explanation, others: list[Repair]) -> str:
     if best.effort > _FAR_FETCHED:
         return "the repair fits, but it is an unusual one, so the fault may lie elsewhere"
     return ""
+
+
+def plain_slip(subject: Subject) -> str | None:
+    """The node, if one likely change to it makes the whole file agree with itself."""
+    for fault in subject.run.faults[:1]:
+        for best in Inquiry(subject, fault.step, fault).explanations()[:1]:
+            if isinstance(best.what_if, Candidate) and best.cost < _PLAIN:
+                return best.what_if.change.step.name
+    return None

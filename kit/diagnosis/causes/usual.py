@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from operator import mul
 from typing import Any, NamedTuple
 
 from kit.graph.shapes.facts import Fact
@@ -23,6 +25,8 @@ SIZING_INPUTS = {
 }
 _SIZING_ATTRIBUTES = {"axis", "axes", "perm", "keepdims", "transA", "transB", "blocksize"}
 _SIZING_ATTRIBUTES |= {"scales", "split", "pads", "starts", "ends", "shape", "to"}
+_USUAL_PERMS = {(0, 2, 1), (1, 0, 2), (2, 0, 1), (1, 2, 0)}
+_USUAL_PERMS |= {(0, 3, 1, 2), (0, 2, 3, 1), (0, 2, 1, 3), (0, 1, 3, 2)}
 Settings = tuple[tuple[str | int, Any], ...]  # by attribute name, or by input position
 
 
@@ -111,7 +115,10 @@ class Habits:
         after += [later for near in after for later in flow.consumers.get(near, [])[:1]]
         before = [s for s in flow.sources(step) if isinstance(s, Step) and s in flow.live][:1]
         forks = [len(flow.consumers[source]) > 1 for source in before]
-        return kind, (kind, 0 if kind[2] else growth, *(s.op for s in (*before, *after)), *forks)
+        # The keys and the queries of attention differ only in which side of a MatMul they are.
+        sides = [near.inputs[1:] == step.outputs for near in after[:1] if near.op == "MatMul"]
+        role = *(near.op for near in (*before, *after)), *forks, *sides
+        return kind, (kind, 0 if kind[2] else growth, *role)
 
     def siblings(self, step: Step) -> list[Settings]:
         """The commonest settings among nodes like it, the most alike first."""
@@ -128,6 +135,16 @@ class Habits:
                 alike = counts[settings] - (settings == self._settings[step])
                 oddness += weight * ((not alike) + 1 - alike / others) * others / (others + 1)
         return oddness
+
+
+def scrambles(before: Fact, after: Fact) -> bool:
+    """Whether a reshape does more than split and merge axes, as few do on purpose."""
+    if not (before.elements and after.elements):
+        return False
+    old, new = (
+        set(accumulate((n or 1 for n in f.shape or ()), mul, initial=1)) for f in (before, after)
+    )
+    return any(a % b and b % a for a in old for b in new)
 
 
 def _oddness_anywhere(op: str, attributes: Mapping[str, Any], facts: Sequence[Fact]) -> float:
@@ -150,7 +167,14 @@ def _oddness_anywhere(op: str, attributes: Mapping[str, Any], facts: Sequence[Fa
         )
     if op == "Transpose":
         perm = settings.get("perm", ())
-        return 1.5 * (perm == tuple(sorted(perm))) + 0.4 * (len(perm) > 2 and perm[0] != 0)
+        rare = 2 < len(perm) < 5 and perm not in _USUAL_PERMS
+        return 1.5 * (perm == tuple(sorted(perm))) + 0.5 * rare
+    if op in ("Softmax", "LogSoftmax"):
+        rank = len(facts[0].shape or ()) or 1
+        axis = attributes.get("axis", -1) % rank
+        return 0 if axis == rank - 1 else 0.4 if axis else 1.2
+    if op == "Slice":
+        return 0.6 * any(abs(stride) != 1 for stride in settings.get(4, ()))
     if op in ("Concat", "Split", "Flatten"):
         return 0 if attributes.get("axis", 1 if op == "Flatten" else 0) in (1, -1) else 0.5
     if op == "Pad":
@@ -173,6 +197,7 @@ def _window_oddness(op: str, window: Window) -> float:
     if op in POOLS:
         odd += 0.3 * (stride != kernel) + 1.0 * (stride > kernel) + 1.0 * (kernel == 1)
         odd += 1.0 * (set(window.dilations) != {1})
+        odd += 1.5 * (not square and len(set(window.strides)) == 1 and stride > 1)
     if window.auto_pad:
         return odd + 0.7
     if op == "ConvTranspose":

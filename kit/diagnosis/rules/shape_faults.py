@@ -128,7 +128,7 @@ def describe(subject: Subject, candidate: Candidate, kind: str, distance: int) -
     step = candidate.change.step
     facts, result = subject.flow.inputs(step), subject.flow.outputs(step)[0]
     who = label(step.node) + (f", {count(distance, 'node')} earlier," if distance else "")
-    if kind == "type":
+    if kind == "type" or any(edit["kind"] == "cast_input" for edit in candidate.edits):
         if step.op == "Cast" and candidate.change.attributes:
             return f"{who} casts to {dtype_name(result.dtype)}"
         index = next(iter(candidate.change.inputs))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from kit.batching.plan import Planner, layouts
 from kit.core.findings import Finding
 from kit.diagnosis.causes.evidence import stale_values
+from kit.diagnosis.causes.rivals import plain_slip
 from kit.diagnosis.rules.batch import batch_findings
 from kit.diagnosis.rules.dynamic_axes import AxisSurvey
 from kit.diagnosis.rules.given_inputs import Given
@@ -112,7 +113,10 @@ def _check_batch(subject: Subject, wanted: dict[str, int]) -> tuple[list[Finding
     """After a finding, the other rules go on at the batch that the graph was made for."""
     asked = subject.at(wanted)
     findings = batch_findings(asked.file, asked.engine, asked.input_shapes)
-    if not findings:
+    # Where no axis is free, one slip at another node may explain the same fault.
+    if not findings or (
+        not asked.engine.axes and plain_slip(asked) not in (None, findings[0].cause)
+    ):
         return [], asked
     axes, shapes = next(layouts(asked.file.inputs)), asked.input_shapes
     batch = Planner(asked.file, asked.engine, shapes).plan(axes).batch

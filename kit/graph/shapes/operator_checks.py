@@ -179,11 +179,27 @@ def _recurrent(step: Step, facts: Facts) -> None:
     features, takes = _size(facts[0], 2), _size(_at(facts, 1), 2)
     if _differ(features, takes):
         raise Misfit(f"the weights take {takes} features, and the input has {features}")
+    directions, stored = _size(_at(facts, 2), 0), _size(_at(facts, 2), 2)
+    if _differ(width := step.attributes.get("hidden_size"), stored):
+        raise Misfit(f"hidden_size is {width}, and the weights are for {stored}")
+    if _differ(1 + (step.attributes.get("direction") == b"bidirectional"), directions):
+        raise Misfit(f"its direction doesn't fit its weights, whose first axis is {directions}")
     axis = 0 if step.attributes.get("layout") else 1
     batch = _size(facts[0], axis)
     for state in facts[5:7]:
         if _differ(_size(state, axis), batch):
             raise Misfit(f"the first state is for batch {_size(state, axis)}, not {batch}")
+
+
+def _einsum(step: Step, facts: Facts) -> None:
+    terms = step.attributes["equation"].decode(errors="replace").replace(" ", "").partition("->")[0]
+    sizes: dict[str, int] = {}
+    for term, fact in zip(terms.split(","), facts, strict=False):
+        first, _, last = term.partition("...")
+        for axis, letter in (*enumerate(first), *enumerate(last, -len(last))):
+            size = _size(fact, axis)
+            if size and size > 1 and sizes.setdefault(letter, size) != size:
+                raise Misfit(f"in {terms}, {letter} stands for both {sizes[letter]} and {size}")
 
 
 def _depth_to_space(step: Step, facts: Facts) -> None:
@@ -212,6 +228,7 @@ _CHECKS: dict[str, Callable[[Step, Facts], None]] = {
         ("Split", _split),
         ("Squeeze", _squeeze),
         ("RNN GRU LSTM", _recurrent),
+        ("Einsum", _einsum),
         ("DepthToSpace SpaceToDepth", _depth_to_space),
     )
     for op in ops.split()
