@@ -128,4 +128,5 @@ def _swapped(items: list[int], rng: random.Random) -> list[int]:
 
 
 def _shown(array: np.ndarray) -> str:
-    return f"{array.dtype} {array.tolist() if array.size <= 8 and array.dtype.kind == 'i' else array.shape}"
+    is_list = array.size <= 8 and array.dtype.kind == "i"
+    return f"{array.dtype} {array.tolist() if is_list else array.shape}"

@@ -113,7 +113,6 @@ def export(name: str, folder: Path, dynamo: bool) -> Path:
 def _run(path: Path, feeds: dict[str, np.ndarray]) -> list[Any] | None:
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         outputs = ort.InferenceSession(path, options, enable_fallback=False).run(None, feeds)
     except Exception:

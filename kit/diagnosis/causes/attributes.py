@@ -74,7 +74,8 @@ def _words(name: str, old: str, description: str | None) -> Values:
         return
     for word in dict.fromkeys("".join(found) for found in _WORD.findall(description or "")):
         if word not in (old, name):
-            yield 1.6 - SequenceMatcher(None, old.lower(), word.lower()).ratio(), word
+            misspelt = SequenceMatcher(None, old.lower(), word.lower()).ratio() > 0.8
+            yield 0.5 if misspelt else 1.3, word
 
 
 def _equations(old: str) -> Iterator[str]:

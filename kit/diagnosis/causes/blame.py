@@ -22,7 +22,7 @@ from kit.graph.walk import dtype_name
 Facts = dict[str, Fact]
 CLOSE = 1.5  # in cost, for a runner-up
 _MAX_SUSPECTS = 300
-_WRAPPERS = ("Unsqueeze", "Concat", "Cast", "Identity")
+_WRAPPERS = ("Unsqueeze", "Concat", "Identity")
 _FAULT_PENALTY = 4.0
 _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Where", "Max", "Min", "Sum", "Mean", "Expand")
 
@@ -117,14 +117,14 @@ class Inquiry:
     def _candidates(self, step: Step) -> Iterable[Candidate]:
         if step in self.subject.run.not_checked and not self.flow.outputs(step)[0].shape:
             return ()
-        if self.about_types:
-            suspect = step is self.symptom or step.op == "Cast"
-            return candidates.type_candidates(step, self.flow, *self._dtypes) if suspect else ()
-        found = list(candidates.shape_candidates(step, self.flow, self.habits, self.pairs))
-        if self.fault and step is self.symptom:
-            found += candidates.at_symptom(step, self.flow, self.pairs)
-            # onnx words some faults of type as faults of shape.
+        # onnx words some faults of type as faults of shape, and the reverse.
+        is_symptom, found = self.fault is not None and step is self.symptom, list[Candidate]()
+        if is_symptom or (self.fault and step.op == "Cast"):
             found += candidates.type_candidates(step, self.flow, *self._dtypes)
+        if is_symptom or not self.about_types:
+            found += candidates.shape_candidates(step, self.flow, self.habits, self.pairs)
+        if is_symptom:
+            found += candidates.at_symptom(step, self.flow, self.pairs)
         return found
 
     @cached_property

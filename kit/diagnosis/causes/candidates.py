@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 from kit.core.findings import Edit, Repair
 from kit.core.specs import shape_text
-from kit.diagnosis.causes.attributes import other_values
+from kit.diagnosis.causes.attributes import other_values, schema_of
 from kit.diagnosis.causes.number_lists import LAYOUTS, Pairs, swapped_at, variants
 from kit.diagnosis.causes.usual import CONVS, POOLS, SIZING_INPUTS, Habits, Window
 from kit.graph.editing import edits
@@ -109,7 +109,8 @@ def shape_candidates(step: Step, flow: Flow, habits: Habits, pairs: Pairs) -> It
         yield from _perms(step, rank)
     elif step.op not in (*POOLS, *CONVS):
         for effort, name, value in other_values(step, facts, pairs):
-            yield with_attributes(step, effort, **{name: value})
+            usual = isinstance(value, str) and habits.all_say(step, name, value)
+            yield with_attributes(step, effort - usual, **{name: value})
     for index, fact in enumerate(facts):
         # A shape that is computed, as in Concat(Shape(x)[0], [3, 7]), has its constants too.
         computed = step.op in ("Concat", "Mul", "Div", "Add", "Sub", "Gather") and all(

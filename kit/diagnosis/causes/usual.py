@@ -125,6 +125,11 @@ class Habits:
         families = (self._families[family] for family in reversed(self._kin(step)))
         return list(dict.fromkeys(s for family in families for s, _ in family.most_common(5)))
 
+    def all_say(self, step: Step, attribute: str, word: str) -> bool:
+        """Whether there are other nodes of its operator, and all have that word."""
+        others = (other for other in self._settings if other.op == step.op and other is not step)
+        return {other.attributes.get(attribute) for other in others} == {word.encode()}
+
     def oddness(self, step: Step, attributes: Mapping[str, Any], facts: Sequence[Fact]) -> float:
         settings = settings_of(step.op, attributes, facts)
         oddness = _oddness_anywhere(step.op, attributes, facts)

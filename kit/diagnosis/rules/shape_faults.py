@@ -16,11 +16,13 @@ from kit.graph.editing.edits import refresh_shapes
 from kit.graph.shapes.facts import Fact
 from kit.graph.shapes.program import Step
 from kit.graph.shapes.propagation import Fault
+from kit.graph.shapes.sizes import furthest_sizes
 from kit.graph.walk import all_nodes, dtype_name, unused_name
 from kit.render.blocks import count
 
 _MAX_TRACED = 25
 _MAX_RUNNERS_UP = 4
+_LONG = 2**14
 _JOINS = ("Concat", "Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min", "Where", "Pow")
 
 
@@ -32,18 +34,38 @@ def shape_findings(subject: Subject) -> tuple[list[Finding], Subject]:
     while fault := next((f for f in subject.run.faults if f.step.name not in reported), None):
         reported.add(fault.step.name)
         traced = len(findings) < _MAX_TRACED
-        found = Inquiry(subject, fault.step, fault).explanations() if traced else []
+        subject, fault, found = _traced(subject, fault) if traced else (subject, fault, [])
         finding = explain(subject, fault, found) if found else _untraced(subject, fault)
         same = findings.setdefault((finding.cause, finding.code), finding)
         if same is not finding and same.repairs and finding.repairs:
             same.repairs[0].edits += finding.repairs[0].edits
         if found:
             subject = _after(subject, found[0].what_if)
+            if subject.run.faults and subject.engine.axes:  # the fault hid which sizes work
+                resized = subject.at(furthest_sizes(subject.engine, subject.sizes))
+                subject = subject if resized.run.faults else resized
     mended = [finding for finding in findings.values() if finding.repairs]
     if mended and any(value.name not in stale_before for value in stale_values(subject.run)):
         for repair in mended[-1].repairs:
             repair.edits.append(refresh_shapes())
     return list(findings.values()), subject
+
+
+def _traced(subject: Subject, fault: Fault) -> tuple[Subject, Fault, list[Explanation]]:
+    """A sound of the length that was made up may be too short for the very node that is wrong."""
+    found = Inquiry(subject, fault.step, fault).explanations()
+    lengths = [
+        name
+        for name, places in subject.engine.axes.items()
+        if all(axis and len(subject.inputs[port].shape or ()) < 4 for port, axis in places)
+    ]
+    if lengths and fault.step.op in (*CONVS, *POOLS):
+        long = subject.at(dict.fromkeys(lengths, _LONG))
+        for same in (other for other in long.run.faults[:1] if other.step is fault.step):
+            again = Inquiry(long, same.step, same).explanations()
+            if again and (not found or again[0].cost < found[0].cost):
+                return long, same, again
+    return subject, fault, found
 
 
 def _after(subject: Subject, what_if: Candidate | InputChange) -> Subject:
@@ -89,7 +111,7 @@ def explain(subject: Subject, fault: Fault, found: list[Explanation]) -> Finding
         code, reason, repairs = what_if.code, what_if.reason, list(what_if.repairs)
         advice = what_if.suggestion
     else:
-        code, reason = _code(subject, fault), describe(subject, what_if, fault.kind, len(path) - 1)
+        code, reason = _code(subject, fault), describe(subject, what_if, len(path) - 1)
         repairs = [what_if.repair] if what_if.edits else []
         advice = "" if repairs else f"export again, and {what_if.repair.description}"
     lines = [advice] if advice else []
@@ -123,14 +145,14 @@ def _message(fault: Fault) -> str:
     return " meets ".join(dtypes) if mixed else fault.message
 
 
-def describe(subject: Subject, candidate: Candidate, kind: str, distance: int) -> str:
+def describe(subject: Subject, candidate: Candidate, distance: int) -> str:
     """What the blamed node does now."""
     step = candidate.change.step
     facts, result = subject.flow.inputs(step), subject.flow.outputs(step)[0]
     who = label(step.node) + (f", {count(distance, 'node')} earlier," if distance else "")
-    if kind == "type" or any(edit["kind"] == "cast_input" for edit in candidate.edits):
-        if step.op == "Cast" and candidate.change.attributes:
-            return f"{who} casts to {dtype_name(result.dtype)}"
+    if step.op == "Cast" and "to" in candidate.change.attributes:
+        return f"{who} casts to {dtype_name(result.dtype)}"
+    if any(edit["kind"] == "cast_input" for edit in candidate.edits):
         index = next(iter(candidate.change.inputs))
         what = "the constant " * subject.flow.is_constant(step, index)
         return (

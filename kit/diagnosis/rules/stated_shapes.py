@@ -45,7 +45,7 @@ def stale_findings(subject: Subject, among: Collection[str], sizes_given: bool) 
                 others = [repair for repair in runners_up(verdicts) if repair.edits]
                 cause, repairs = best.what_if.change.step, [best.what_if.repair, *others, refresh]
                 distance = len(subject.flow.path(cause, step)) - 1
-                reason = describe(subject, best.what_if, "shape", distance)
+                reason = describe(subject, best.what_if, distance)
             else:
                 repairs.append(replace(best.what_if.repair, rival=True))
     # Runtimes only warn about an output's size, and the sizes tried here were nobody's wish.

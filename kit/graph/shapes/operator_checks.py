@@ -102,6 +102,9 @@ def _conv(step: Step, facts: Facts) -> None:
         raise Misfit(
             f"the weights take {takes} channels, and {shape_text(facts[0].shape)} has {channels}"
         )
+    stated, kernel = step.attributes.get("kernel_shape", ()), (weight.shape or ())[2:]
+    if any(map(_differ, stated, kernel)):
+        raise Misfit(f"kernel_shape is {stated}, and the weights' kernel is {shape_text(kernel)}")
     if _differ(_at(facts, 2).elements, gives):
         raise Misfit(f"the bias has {facts[2].elements} numbers for {gives} channels")
 
