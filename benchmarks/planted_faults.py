@@ -103,9 +103,9 @@ def export(name: str, folder: Path, dynamo: bool) -> Path:
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):
         model, shape = network(name)
-        with torch.no_grad():  # else an untrained network's output hardly depends on its input
-            for _ in range(20):
-                model(torch.randn(2, *shape[1:]))
+        # With the first statistics, an untrained network's output hardly depends on its input.
+        batches = [torch.randn(4, *shape[1:])]
+        torch.optim.swa_utils.update_bn(batches, model)
         torch.onnx.export(model.eval(), (torch.rand(shape),), path, dynamo=dynamo, verbose=False)
     return path
 
@@ -190,7 +190,7 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=5, help="for each file")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--hub", action="store_true", help="also the large published files")
-    parser.add_argument("--verbose", action="store_true", help="list the misses")
+    parser.add_argument("--verbose", action="store_true", help="list every fault")
     options = parser.parse_args()
     rows: dict[str, Counter[str]] = defaultdict(Counter)
     with tempfile.TemporaryDirectory() as folder:
@@ -201,7 +201,7 @@ def main() -> None:
                 answers, said = score(broken, fault.node, *run)
                 for row in (fault.kind, "~all", *["~but weights"] * (fault.kind != "weights")):
                     rows[row].update(dict(zip(COLUMNS, map(int, answers), strict=True)), faults=1)
-                if options.verbose and not all(answers[:3]):
+                if options.verbose:
                     marks = "".join(str(int(answer)) for answer in answers)
                     print(f"{marks} {path.stem}: {fault.node}, {fault.change}: {said}", flush=True)
     print(f"{'changed':<12}{'faults':>8}" + "".join(f"{column:>15}" for column in COLUMNS))

@@ -1,6 +1,9 @@
+import random
 import runpy
+from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -8,19 +11,43 @@ import torchvision
 from detecting import slim_mask_rcnn
 
 import kit
-from kit.course.puzzles.mistakes import Mistake
+from kit.course.puzzles.mistakes import Mistake, shuffled_faults
 
-planting = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "planted_faults.py"))
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(BENCHMARKS)
+    planting = runpy.run_path(str(BENCHMARKS / "planted_faults.py"))
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+
+
+def blamed_for_mistakes(path, number):
+    """Each mistake is checked twice: with no stored shapes, and with those from before it."""
+    model, bad = onnx.load(path), path.with_name("bad.onnx")
+    stored = list(onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info)
+    model.graph.ClearField("value_info")
+    feeds = {port.name: np.zeros(port.shape, np.float32) for port in kit.check(path).inputs}
+
+    def shapes_of(graph):
+        onnx.save(graph, bad)
+        return [output.shape for output in planting["_run"](bad, feeds) or ()]
+
+    healthy, mistakes = shapes_of(model), shuffled_faults(model, random.Random(0))
+    for mistake in islice(
+        (m for m in mistakes if shapes_of(m.planted_in(model)) != healthy), number
+    ):
+        broken = mistake.planted_in(model)
+        for shapes in ([], stored):
+            broken.graph.value_info.extend(shapes)
+            onnx.save(broken, bad)
+            causes = (error.cause for error in kit.check(bad).errors)
+            yield model.graph.node[mistake.position].name, next(causes, None)
 
 
 def test_planted_faults_are_traced(tmp_path):
     results = [
-        (cause, blamed)
+        result
         for name, dynamo in (("unet", False), ("squeezenet1_1", False), ("transformer", True))
-        for _, _, cause, blamed in planting["trials"](
-            planting["export"](name, tmp_path, dynamo), 8, 0
-        )
+        for result in blamed_for_mistakes(planting["export"](name, tmp_path, dynamo), 8)
     ]
     assert len(results) == 48 and all(blamed for _, blamed in results)
     assert sum(cause == blamed for cause, blamed in results) >= 0.9 * len(results)

@@ -50,7 +50,7 @@ def with_attributes(step: Step, effort: float, **values: Any) -> Candidate:
 
 def with_constant(step: Step, effort: float, index: int, like: Fact, numbers: Any) -> Candidate:
     array = np.array(numbers).astype(helper.tensor_dtype_to_np_dtype(like.dtype))
-    array = array.reshape(like.shape or ()) if array.size == like.elements else array
+    array = array.reshape(like.array().shape) if array.size == like.elements else array
     words = f"set {input_role(step, index)}={array.tolist()}"
     return with_input(
         step, effort, index, array, words, edits.set_constant(step.name, index, array)

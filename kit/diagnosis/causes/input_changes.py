@@ -98,7 +98,9 @@ class InputChanges:
                 f"and the graph takes {wants}: {shape_text(moved)}"
             )
             facts = {name: self.fact._replace(shape=moved)}
-            effort = 0.6 if shape[has.index("C")] <= 4 else 1.6
+            # A picture has few channels, which shows where they are.
+            few, other = (shape[layout.index("C")] <= 4 for layout in (has, wants))
+            effort = 0.6 if few else 2.4 if other else 1.6
             yield InputChange(name, facts, effort, "input-layout", reason, repairs, suggestion)
 
     def _ranks(self) -> Iterator[InputChange]:

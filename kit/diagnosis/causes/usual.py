@@ -25,7 +25,7 @@ SIZING_INPUTS = {
 }
 _SIZING_ATTRIBUTES = {"axis", "axes", "perm", "keepdims", "transA", "transB", "blocksize"}
 _SIZING_ATTRIBUTES |= {"scales", "split", "pads", "starts", "ends", "shape", "to"}
-_USUAL_PERMS = {(0, 2, 1), (1, 0, 2), (2, 0, 1), (1, 2, 0)}
+_USUAL_PERMS: set[tuple[int, ...]] = {(0, 2, 1), (1, 0, 2), (2, 0, 1), (1, 2, 0)}
 _USUAL_PERMS |= {(0, 3, 1, 2), (0, 2, 3, 1), (0, 2, 1, 3), (0, 1, 3, 2)}
 Settings = tuple[tuple[str | int, Any], ...]  # by attribute name, or by input position
 
