@@ -33,7 +33,8 @@ def parameters(function):
 def classes_in(hint):
     if inspect.isclass(hint) and hint.__module__.startswith("kit."):
         yield hint
-    for argument in typing.get_args(hint):
+    bases = getattr(hint, "__orig_bases__", ())  # a Signature is a tuple of its tensors
+    for argument in (*typing.get_args(hint), *bases):
         yield from classes_in(argument)
 
 

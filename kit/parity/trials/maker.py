@@ -133,7 +133,7 @@ class TrialMaker:
 def _responses(trial: Trial) -> Iterator[Decision]:
     """An output that never changes is a threshold that was never crossed."""
     for index, output in enumerate(trial.expected):
-        values = np.unique(output.flat[:: output.size // 64 + 1].astype(str))
+        values = np.unique(output.flat[:: output.size // 64 + 1]).astype(str)
         yield Decision(
             ("output", index), "threshold", "", frozenset(values[:2] if output.size else ["empty"])
         )
