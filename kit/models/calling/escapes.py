@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
-import numpy as np
 import torch
 
 from kit.core.source import SourceLine, is_model_code, source_of_frame
@@ -24,11 +23,10 @@ class WatchedRunner(TorchRunner):
 
     def __init__(self, runner: TorchRunner) -> None:
         vars(self).update(vars(runner))
-        self.readings: dict[SourceLine, set[object]] = {}  # the values that each line has read
+        self.readings: set[SourceLine] = set()  # the lines that read a tensor's value
         self.operations: dict[str, SourceLine] = {}  # each operation's first use
         self.calls: dict[SourceLine, int] = {}  # operations that each line ran, in the last run
         self.length_readers: dict[int, dict[str, Any]] = {}  # globals of code that calls len()
-        self.inverted: SourceLine | None = None  # a line whose conditions are turned round
 
     def call(self, tensors: Sequence[torch.Tensor]) -> Any:
         self.calls = {}
@@ -54,10 +52,7 @@ class _Reads(Following):
             notes.operations.setdefault(name.strip("_"), source)
             notes.calls[source] = notes.calls.get(source, 0) + 1
         elif name in READS_VALUES:
-            if source == notes.inverted and isinstance(result, bool):
-                return not result
-            reading = result if isinstance(result, bool) else hash(np.asarray(result).tobytes())
-            notes.readings.setdefault(source, set()).add(reading)
+            notes.readings.add(source)
         return result
 
 
