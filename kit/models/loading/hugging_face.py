@@ -64,5 +64,6 @@ def from_transformers(
 
 
 def _layers(weights: list[str]) -> str:
-    layers = sorted({name.rpartition(".")[0] or name for name in weights})
+    used = (name for name in weights if "num_batches_tracked" not in name)  # a count of training
+    layers = sorted({name.rpartition(".")[0] or name for name in used})
     return listed(layers if len(layers) < 5 else [*layers[:3], f"{len(layers) - 3} more layers"])
