@@ -63,6 +63,7 @@ VERBS = (
         option("--dynamic", action="append", metavar="AXES", help=_AXES_HELP),
         OPSET,
         option("--exporter", choices=["dynamo", "torchscript"], help="use only this one"),
+        option("--no-rewrite", dest="rewrite", action="store_false", help="export code as it is"),
         *shared.PRECISION,
         shared.VERBOSE,
     ),

@@ -15,7 +15,9 @@ from kit.exporting.exporters import Capture
 from kit.exporting.job import Job
 from kit.exporting.result import Export
 from kit.exporting.rewrites.state.sequence import compare_in_sequence
-from kit.exporting.verifying import Verifier
+from kit.exporting.verifying import BRANCH, Verifier
+
+_UNREACHED = "Both sides are in the file. To verify the other one, give an example that takes it"
 from kit.models.calling.borrowing import state_restored
 from kit.models.calling.escapes import traceable_len
 from kit.parity.tolerance import Tolerance
@@ -85,6 +87,8 @@ class Attempts:
         notes = [f"No shape is stored for {count(len(bare), 'value')}: the data decides it."]
         attempt = self.judged(label, job, path, exporter, notes if bare else [])
         attempt.result.rewrites = finish.with_their_nodes(rewrites, path)
+        if attempt.result.advice == BRANCH and any(r.kind == "branch" for r in rewrites):
+            attempt.result.advice = _UNREACHED
         return attempt
 
     def judged(

@@ -97,7 +97,8 @@ class LayerGraph(Still, Column):
 def view(file_or_result: Any, *, height: int = 520) -> Viewer | LayerGraph:
     """Show an ONNX file, or the file of a result, in Netron.
 
-    A report's first error is coloured, and so is each layer of `compare(..., layers=True)`.
+    A report's first error is coloured, and so are an export's rewrites and each layer of
+    `compare(..., layers=True)`.
     """
     if not isinstance(height, Integral) or height <= 0:
         raise KitError(f"height is a number of pixels, such as 520, not {height!r}.")
@@ -107,4 +108,6 @@ def view(file_or_result: Any, *, height: int = 520) -> Viewer | LayerGraph:
     report = getattr(file_or_result, "after", file_or_result)
     if errors := getattr(report, "errors", None):
         viewer.show_finding(errors[0])
+    elif rewrites := getattr(file_or_result, "rewrites", None):
+        viewer.show_rewrites(*rewrites)
     return viewer

@@ -6,6 +6,7 @@ import anywidget
 import traitlets
 from onnx import ModelProto
 
+from kit.exporting.rewrites.record import Rewrite
 from kit.core.errors import KitError, did_you_mean
 from kit.core.files import in_utf8
 from kit.core.findings import Finding
@@ -87,6 +88,12 @@ class Viewer(Still, anywidget.AnyWidget):
             colours, {text: fill for text, fill in labels.items() if fill in colours.values()}
         )
         self.select(cause or symptom)
+
+    def show_rewrites(self, *rewrites: Rewrite) -> None:
+        """Colour the nodes of some of an export's rewrites, and scroll to the first."""
+        names = [name for rewrite in rewrites for name in rewrite.nodes if name in self._names]
+        self.colour(dict.fromkeys(names, PATH), {"rewritten": PATH} if names else {})
+        self.select(next(iter(names), None))
 
     def _box_of(self, name: str) -> str | None:
         """A weight or an edge has no box, so the node that makes or reads it stands for it."""

@@ -51,6 +51,7 @@ def test_a_branch_on_a_value_becomes_an_if_and_the_rest_is_shared(path):
     nodes = {node.name: node.op_type for node in all_nodes(onnx.load(path))}
     assert {"If", "Div"} <= {nodes[name] for name in branch.nodes}
     assert "> 100" in str(result)
+    assert {name for name, _ in kit.view(result)._colours} == set(branch.nodes)
     assert result.to_dict()["rewrites"][1]["why"] == branch.why
     assert not kit.export(model, torch.rand(1, 4), path, rewrite=False, opset=17).ok
 
