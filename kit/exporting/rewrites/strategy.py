@@ -32,7 +32,8 @@ def rewritten(attempts: Attempts) -> Iterator[Attempt]:
 
     def at_general_sizes(job: Job) -> Capture:
         before = paths.on_sizes
-        names = [name for name in job.sizes if name != batch or before]
+        compared = {symbol.name for d in before for symbol in d.on_sizes.free_symbols}
+        names = [name for name in job.sizes if name != batch or name in compared]
         general = general_job(job, [decision.on_sizes for decision in before], names)
         if general is job:
             raise _NothingNew
