@@ -73,7 +73,8 @@ def examine(
         if finding.repairs and not finding.suggestion:
             finding.suggestion = offer(file, finding.repairs[0])
     unchecked, checked = _coverage(shapes.mended)
-    checked = trial.reply.accepted if trial and not trial.reply.stopped else checked
+    if trial and not (trial.reply.loaded and trial.reply.stopped):  # unless it was only loaded
+        checked = trial.reply.accepted
     status: Status = "passed" if checked else "inconclusive"
     return Report(
         "failed" if _has_error(findings) else status,
@@ -120,7 +121,7 @@ def _check_shapes_and_run(
 
 
 def _about_runtime(subject: Subject, trial: RealRun | None) -> list[Finding]:
-    if trial and trial.reply.loaded and not trial.reply.refusal:
+    if trial and not trial.reply.refusal:
         return []
     lacking = kernel_findings(subject)
     return lacking or ([refusal_finding(trial)] if trial and trial.reply.refusal else [])

@@ -124,6 +124,14 @@ def test_a_batch_that_fits_by_luck_hides_no_fault(tmp_path):
     assert only_error(path).node == "y"
 
 
+def test_a_fault_that_one_sample_hides_is_found(tmp_path):
+    text = """g (float[N,1] x, float[N,3] z) => (float[] y) {
+        a = Concat<axis=0>(x, x, x) y = Add(a, z) }"""
+    path = saved(tmp_path, text)
+    assert runs(path, size=1) and not runs(path)
+    assert only_error(path).cause == "a"
+
+
 def test_made_up_numbers_convict_no_file_and_real_ones_do(tmp_path):
     path = saved(tmp_path, "g (float[2,6] x, int64[2] s) => (float[?,?] y) { y = Reshape(x, s) }")
     x = np.ones((2, 6), np.float32)
@@ -132,6 +140,13 @@ def test_made_up_numbers_convict_no_file_and_real_ones_do(tmp_path):
     path = saved(tmp_path, "g (float[2,6] x, int64[3] s) => (float[] y) { y = Reshape(x, s) }")
     report = kit.check(path)
     assert report.status == "inconclusive" and "made up" in str(report)
+
+
+def test_a_wrong_setting_is_an_error_beside_a_made_up_mask(tmp_path):
+    text = """g (float[2,6,8] x, int32[2] lengths, float[8,24] w, float[24] wb) => (float[] y) {
+        y = com.microsoft.Attention<num_heads=2>(x, w, wb, lengths) }"""
+    assert kit.check(saved(tmp_path, text)).ok
+    assert only_error(saved(tmp_path, text.replace("heads=2", "heads=3"))).cause == "y"
 
 
 def test_a_domain_that_is_not_imported(tmp_path):
@@ -160,7 +175,8 @@ def test_a_graph_that_hangs_is_stopped_and_the_next_is_run(tmp_path, monkeypatch
     process = child.start().process
     with monkeypatch.context() as patch:
         patch.setattr(limits, "MAX_PROBE_SECONDS", 1)
-        assert "time limit" in str(kit.check(saved(tmp_path, ENDLESS)))
+        report = kit.check(saved(tmp_path, ENDLESS))
+    assert report.status == "inconclusive" and "time limit" in str(report)
     assert process.poll() is not None
     report = kit.check(saved(tmp_path, "g (float[3] x) => (float[3] y) { y = Cos(x) }"))
     assert report.ok and not report.not_checked

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 
 from kit.core import foreign_text
 from kit.core.findings import Finding
@@ -54,8 +53,10 @@ def try_running(subject: Subject, wanted: Mapping[str, int], data: Data) -> Real
         reply = ask(runner.model)
         too_large = reply._replace(stopped="at these sizes it would take too much memory")
         return runner.judged(subject, too_large if reply.accepted else reply)
-    trials[0].is_fault = all(t.is_fault and t.step is trials[0].step for t in trials)
-    return trials[0]
+    # A size may be wrong for one node, so the run that got furthest tells most.
+    best = max(trials, key=lambda t: t.subject.flow.order[t.step] if t.step else -1)
+    best.is_fault &= all(t.is_fault or t.reply == best.reply for t in trials if t.step is best.step)
+    return best
 
 
 def _sizes_to_run(subject: Subject, wanted: Mapping[str, int]) -> Iterator[Subject]:
@@ -127,16 +128,17 @@ class _Runner:
         step = next(iter(steps), None) or next(_refused_alone(subject, flow.home), None)
         is_real = not self.stand_ins and self.data.keys() >= subject.inputs.keys()
         is_fault = (
-            not reply.loaded or is_real or (step is not None and _takes_any_data(subject, step))
+            not reply.loaded or is_real or (step is not None and _fails_on_any_data(subject, step))
         )
         return RealRun(subject, reply, step, is_fault)
 
 
-def _takes_any_data(subject: Subject, step: Step) -> bool:
+def _fails_on_any_data(subject: Subject, step: Step) -> bool:
     flow, facts = subject.flow, subject.flow.inputs(step)
     sized = all(f.elements is not None for name, f in zip(step.inputs, facts, strict=True) if name)
     indices = steering(facts, subject.run.not_checked.get(step, ""))
-    return sized and not step.bodies and all(flow.is_constant(step, index) for index in indices)
+    is_free = sized and not step.bodies and all(flow.is_constant(step, i) for i in indices)
+    return is_free or any(_refused_alone(subject, [step]))
 
 
 def _alone(subject: Subject, steps: Iterable[Step]) -> Iterator[tuple[Step, Inferred]]:
@@ -185,12 +187,8 @@ def is_confirmed(trial: RealRun) -> bool:
 
 def _is_valid(trial: RealRun) -> bool:
     """Whether the node follows onnx's schema, and the runtime says that it lacks something."""
-    step = trial.step
-    if not step or not onnx.defs.has(
-        step.node.op_type, step.opsets.get(step.domain, 0), step.domain
-    ):
+    if not (step := trial.step) or not (schema := step.schema):
         return False
-    schema = onnx.defs.get_schema(step.node.op_type, step.opsets[step.domain], step.domain)
     words = [(key, word) for key, word in step.attributes.items() if isinstance(word, bytes)]
     return foreign_text.is_unsupported(trial.reply.refusal) and all(
         word.decode(errors="replace") in f"{schema.attributes[key].description} {schema.doc}"

@@ -50,6 +50,8 @@ def check_shapes(subject: Subject, given: Given) -> ShapeCheck:
         subject = as_image
     batches = {name: given.sizes[name] for name in batch_axes if name in given.sizes}
     batch, subject = _check_batch(subject, batches)
+    if not (batch or batches) and _takes_one_sample(subject, batch_axes):
+        subject = subject.at(dict.fromkeys(batch_axes, 2))
     faults, subject = shape_findings(subject)
     if faults and not batch:
         batch, subject = _check_batch(subject, {})
@@ -98,6 +100,14 @@ def _mixes_samples(subject: Subject, batch_axes: set[str]) -> bool:
     batch = max((subject.sizes[name] for name in batch_axes), default=0)
     rows = [fact.shape[0] for fact in subject.run.outputs if fact.shape and fact.shape[0]]
     return batch > 2 and bool(rows) and all(count % batch for count in rows)
+
+
+def _takes_one_sample(subject: Subject, batch_axes: set[str]) -> bool:
+    """Whether a dynamic batch fails above 1, whatever the other axes are."""
+    is_single = {subject.sizes[name] for name in batch_axes} == {1} and not subject.run.faults
+    return is_single and all(
+        subject.engine.attempt(dict.fromkeys(batch_axes, n)).faults for n in (2, 5)
+    )
 
 
 def _is_channels_last(subject: Subject) -> bool:

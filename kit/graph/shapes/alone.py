@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx.external_data_helper import uses_external_data
 
 from kit.core import foreign_text
 from kit.core.limits import MAX_PROBE_ELEMENTS
@@ -35,6 +36,8 @@ def graph_of(node: NodeProto, facts: Facts) -> GraphProto:
 def ask_alone(step: Step, facts: Facts, fill: int | None = None) -> Reply:
     """Loads the node. With `fill` it is also run, with that for the unknown numbers."""
     node = with_plain_names(step)
+    if any(uses_external_data(t) for a in node.attribute for t in (a.t, *a.tensors)):
+        return Reply(stopped="its attributes lie in a file")
     # For a run no shape is stated, so that the kernel judges and not the runtime's inference.
     graph = graph_of(node, facts if fill is None else [f._replace(shape=None) for f in facts])
     feeds = {}
@@ -82,7 +85,12 @@ def by_running(step: Step, facts: Facts, inferred: Inferred) -> Inferred:
     if sum(fact.elements or 0 for fact in (*given, *inferred.outputs)) > MAX_PROBE_ELEMENTS:
         return inferred
     replies = [ask_alone(step, facts, fill) for fill in (1, 0)]
-    is_steered = replies[0].loaded and steering(facts, inferred.not_checked)
+    said = replies[0].refusal
+    # A complaint that names an attribute, whatever the numbers, isn't about those.
+    of_settings = said == replies[1].refusal and any(
+        foreign_text.mentions(said, n) for n in step.attributes
+    )
+    is_steered = replies[0].loaded and steering(facts, inferred.not_checked) and not of_settings
     if all(reply.refusal for reply in replies) and not is_steered:
         return _refused(replies[0], "shape" if replies[0].loaded else "definition")
     if not all(reply.accepted for reply in replies) or inferred.not_checked == SIZED_BY_DATA:

@@ -59,23 +59,23 @@ class Operators:
                 any(f.has_type for f in inferred.outputs) and are_sized(inferred.outputs)
             )
         else:  # the runtime has a few operators of its own in the standard domain
-            is_open = not onnx.defs.has(step.op, step.opsets.get("", 0))
+            is_open = step.schema is None
         if is_open and not inferred.fault:
             inferred = by_loading(step, facts, inferred)
         return by_running(step, facts, inferred) if is_run else inferred
 
     def _infer(self, step: Step, facts: tuple[Fact, ...]) -> Inferred:
-        version = step.opsets.get(step.domain)
-        if version is None or not onnx.defs.has(step.node.op_type, version, step.domain):
+        if (schema := step.schema) is None:
             return Inferred(not_checked=f"{step.op} is an operator that onnx doesn't know")
         given = [fact for name, fact in zip(step.inputs, facts, strict=True) if name]
-        schema = onnx.defs.get_schema(step.node.op_type, version, step.domain)
         if not all(fact.has_type for fact in given):
             if not schema.min_input <= len(step.inputs) <= schema.max_input:
                 raise Misfit(f"{step.op} doesn't take {len(step.inputs)} inputs", "definition")
             return Inferred()
         if schema.deprecated:
-            return Inferred(not_checked=f"{step.op} is deprecated in opset {version}")
+            return Inferred(
+                not_checked=f"{step.op} is deprecated in opset {step.opsets[step.domain]}"
+            )
         try:
             check_sizes(step, facts)
             shape = own_shape(step, facts)

@@ -42,6 +42,12 @@ class Step:
     def name(self) -> str:
         return self.node.name or next(filter(None, self.outputs), self.op)
 
+    @property
+    def schema(self) -> Any:
+        """onnx's definition of the operator in this opset, or None."""
+        key = self.node.op_type, self.opsets.get(self.domain, 0), self.domain
+        return defs.get_schema(*key) if defs.has(*key) else None
+
     @cached_property
     def attributes(self) -> dict[str, Any]:
         """Those that the operator has, if of the right type. onnx reports any other."""
