@@ -47,7 +47,7 @@ def _samples_taken(step: Step, run: Run, batch: int) -> Iterator[tuple[str, int]
     lists = [fact.numbers or () for fact in settings]
     along_batch = step.attributes.get("axis", 0) % len(source.shape) == 0
     sizes = {(run.facts.get(name, UNKNOWN).shape or ())[:1] for name in step.outputs}
-    if step.op == "Gather" and along_batch and len(lists[0]) == 1:
+    if step.op == "Gather" and along_batch and lists and len(lists[0]) == 1:
         yield step.outputs[0], lists[0][0]
     elif step.op == "Split" and along_batch and sizes == {(1,)}:
         yield from zip(step.outputs, range(batch), strict=False)

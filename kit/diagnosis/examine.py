@@ -109,15 +109,16 @@ def _check_shapes_and_run(
         if not engine.leave_to_runtime(misjudged(subject.at(given.sizes), given.data)):
             break
         subject = at_best_sizes(file, engine, given)
-    for turns_left in reversed(range(_MAX_DISPUTES)):
-        shapes = check_shapes(subject, given)
-        if not run or _has_error(shapes.findings):
+    shapes, trial = check_shapes(subject, given), None
+    for _ in range(_MAX_DISPUTES if run else 0):
+        if _has_error(shapes.findings):
             return shapes, None
-        trial = try_running(shapes.mended, given.sizes, given.data)
-        if not (turns_left and is_confirmed(trial) and engine.leave_to_runtime(trial.alike)):
+        latest = try_running(shapes.mended, given.sizes, given.data)
+        trial = trial if trial and latest.reply.stopped else latest  # only a run clears a refusal
+        if not (is_confirmed(trial) and engine.leave_to_runtime(trial.alike, refused=True)):
             break
-        subject = at_best_sizes(file, engine, given)
-    return shapes, trial
+        shapes = check_shapes(at_best_sizes(file, engine, given), given)
+    return shapes, None if _has_error(shapes.findings) else trial
 
 
 def _about_runtime(subject: Subject, trial: RealRun | None) -> list[Finding]:

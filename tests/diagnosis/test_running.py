@@ -143,7 +143,7 @@ def test_made_up_numbers_convict_no_file_and_real_ones_do(tmp_path):
 
 
 def test_a_wrong_setting_is_an_error_beside_a_made_up_mask(tmp_path):
-    text = """g (float[2,6,8] x, int32[2] lengths, float[8,24] w, float[24] wb) => (float[] y) {
+    text = """g (float[N,L,8] x, int32[N] lengths, float[8,24] w, float[24] wb) => (float[] y) {
         y = com.microsoft.Attention<num_heads=2>(x, w, wb, lengths) }"""
     assert kit.check(saved(tmp_path, text)).ok
     assert only_error(saved(tmp_path, text.replace("heads=2", "heads=3"))).cause == "y"

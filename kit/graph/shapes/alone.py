@@ -77,13 +77,13 @@ def by_loading(step: Step, facts: Facts, inferred: Inferred) -> Inferred:
     return loaded if are_sized(_outputs(step, reply)) else by_running(step, facts, loaded)
 
 
-def by_running(step: Step, facts: Facts, inferred: Inferred) -> Inferred:
-    """`inferred` stands where the node can't be run."""
+def by_running(step: Step, facts: Facts, inferred: Inferred, was_refused: bool = False) -> Inferred:
+    """`inferred` stands where the node can't be run. A huge size doesn't clear a refusal."""
     given = [fact for name, fact in zip(step.inputs, facts, strict=True) if name]
     if any(fact.elements is None for fact in given):
         return inferred
     if sum(fact.elements or 0 for fact in (*given, *inferred.outputs)) > MAX_PROBE_ELEMENTS:
-        return inferred
+        return Inferred(fault=("shape", "it is too large to be tried")) if was_refused else inferred
     replies = [ask_alone(step, facts, fill) for fill in (1, 0)]
     said = replies[0].refusal
     # A complaint that names an attribute, whatever the numbers, isn't about those.

@@ -35,18 +35,18 @@ class Operators:
     """Infers steps that have no subgraph, and remembers every answer."""
 
     def __init__(self) -> None:
-        self.to_run: set[str] = set()  # nodes on which a real run has the last word
+        self.to_run: dict[str, bool] = {}  # nodes left to the runtime, and whether it refused them
         self._outcomes: dict[Any, Inferred] = {}
         self._evaluators: dict[Any, Any] = {}
 
     def apply(self, step: Step, facts: tuple[Fact, ...]) -> Inferred:
-        is_run = bool(self.to_run) and step.name in self.to_run
-        key = (step.signature, tuple(map(bool, step.inputs)), facts, is_run)
+        refused = self.to_run.get(step.name) if self.to_run else None
+        key = (step.signature, tuple(map(bool, step.inputs)), facts, refused)
         if (outcome := self._outcomes.get(key)) is None:
-            outcome = self._outcomes[key] = self._answer(step, facts, is_run)
+            outcome = self._outcomes[key] = self._answer(step, facts, refused)
         return outcome
 
-    def _answer(self, step: Step, facts: tuple[Fact, ...], is_run: bool) -> Inferred:
+    def _answer(self, step: Step, facts: tuple[Fact, ...], refused: bool | None) -> Inferred:
         """onnx answers first, since it is quick. The runtime answers where onnx can't."""
         try:
             inferred = self._infer(step, facts)
@@ -62,7 +62,7 @@ class Operators:
             is_open = step.schema is None
         if is_open and not inferred.fault:
             inferred = by_loading(step, facts, inferred)
-        return by_running(step, facts, inferred) if is_run else inferred
+        return inferred if refused is None else by_running(step, facts, inferred, refused)
 
     def _infer(self, step: Step, facts: tuple[Fact, ...]) -> Inferred:
         if (schema := step.schema) is None:

@@ -110,10 +110,10 @@ class ShapeEngine:
                 facts[name] = facts[name]._replace(shape=tuple(shape))
         return facts
 
-    def leave_to_runtime(self, steps: Iterable[Step]) -> bool:
+    def leave_to_runtime(self, steps: Iterable[Step], *, refused: bool = False) -> bool:
         """From now on these nodes are run, in place of being inferred. Says whether any is new."""
-        new = {step.name for step in steps} - self._operators.to_run
-        self._operators.to_run |= new
+        new = {step.name for step in steps} - self._operators.to_run.keys()
+        self._operators.to_run |= dict.fromkeys(new, refused)
         return bool(new)
 
     def attempt(self, sizes: Mapping[str, int]) -> Run:
