@@ -1,5 +1,6 @@
 """The line to change after a failed export. Advice is given only if an experiment supports it."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -32,6 +33,13 @@ _UNSUPPORTED = (
     "ONNX has no counterpart of {operation} here. Try a newer opset, write it with other "
     "operators, or move it outside the model"
 )
+_REFUSED = re.compile(
+    "svd|eig|pinv|matrix_rank|linalg_(cond|polar)|nuclear|gamma|^special_|^i0$|erfinv"
+)
+_NOT_TRANSLATED = (
+    "no opset has {operation}, and the kit translates neither special functions nor what needs an "
+    "SVD or eigenvalues. Move it outside the model"
+)
 _SIZE = (
     "the code depends on the size of {axis}. Use x.shape[...] without int(), give squeeze() its "
     "axis, and don't branch on a size; or leave {axis} fixed"
@@ -62,7 +70,8 @@ def _of_refusals(
     unsupported = list(filter(foreign_text.is_unsupported, reasons))
     for operation in (name for reason in unsupported for name in foreign_text.operators_in(reason)):
         if operation in runner.operations:
-            return runner.operations[operation], _UNSUPPORTED.format(operation=operation)
+            advice = _NOT_TRANSLATED if _REFUSED.search(operation) else _UNSUPPORTED
+            return runner.operations[operation], advice.format(operation=operation)
     if len(errors) == len(reasons):  # a file that is merely wrong has had its own experiment
         reading = {(line.file, line.line) for line in runner.readings}
         for source in (error.source for error in errors):

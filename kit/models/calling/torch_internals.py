@@ -39,7 +39,7 @@ def trace_script(model: torch.nn.Module, tensors: tuple) -> Any:
 
 def assume(condition: Any) -> None:
     """Tell torch.export a fact about a number that it can't know."""
-    _internal("torch:_check", "Exporting a loop")(condition)
+    _internal("torch:_check", "Exporting a size that the data decides")(condition)
 
 
 def writes_to(tensor: torch.Tensor) -> int:
@@ -69,3 +69,8 @@ def every_operator(handle: Callable[..., Any], feature: str) -> AbstractContextM
         return handle(func, args, kwargs or {})
 
     return type("EveryOperator", (base,), {"__torch_dispatch__": dispatch})()
+
+
+def numpy_on_tensors() -> Any:
+    """NumPy's functions, written with torch's operators."""
+    return _internal("torch._numpy", "Exporting NumPy calls")

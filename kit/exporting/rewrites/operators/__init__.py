@@ -1,0 +1,1 @@
+"""Operators that the exporters lack or get wrong, written with operators that they have."""

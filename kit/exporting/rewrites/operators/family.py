@@ -1,0 +1,73 @@
+"""What a translation is, and the few tools that translations share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+UNROLLED = 12  # a longer or dynamic repetition becomes a Loop, which fewer targets accept
+
+
+@dataclass(frozen=True)
+class Translation:
+    """`write` takes the operator's arguments, and returns NotImplemented to leave a call alone."""
+
+    write: Callable[..., Any]
+    how: str
+    limit: str = ""  # how it is approximate, or where it doesn't hold
+    approximate: bool = False
+
+
+@dataclass
+class Family:
+    how: str
+    translations: dict[str, Translation] = field(default_factory=dict)  # by the operator's name
+
+    def add(self, names: str, write: Callable[..., Any], *limits: Any) -> None:
+        self.translations |= dict.fromkeys(names.split(), Translation(write, self.how, *limits))
+
+    def translates(self, names: str, limit: str = "", approximate: bool = False) -> Any:
+        def register(write: Any) -> Any:
+            self.add(names, write, limit, approximate)
+            return write
+
+        return register
+
+
+def is_fixed(*sizes: int) -> bool:
+    return all(isinstance(size, int) for size in sizes)
+
+
+def bits_of(size: int | torch.SymInt) -> int | Tensor:
+    return size.bit_length() if isinstance(size, int) else (2 ** torch.arange(40) <= size).sum()
+
+
+def positions(x: Tensor, dim: int = -1) -> Tensor:
+    """0, 1, 2... along `dim`, in a shape that broadcasts against `x`."""
+    counted = torch.arange(x.shape[dim], device=x.device)
+    return counted[(..., *[None] * (x.ndim - 1 - dim % x.ndim))]
+
+
+def repeat(count: int | Tensor, step: Callable[..., Any], *state: Tensor) -> tuple[Tensor, ...]:
+    """`state = step(k, *state)` for each k, a tensor of shape [1]. `step` uses no other tensor."""
+    first = torch.zeros(1, dtype=torch.int64, device=state[0].device)
+    if isinstance(count, int) and count <= UNROLLED:
+        for k in range(count):
+            state = step(first + k, *state)
+        return state
+
+    def body(k: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
+        return k + 1, *map(_carried, step(k, *rest[:-1]))
+
+    def goes_on(k: Tensor, *rest: Tensor) -> Tensor:
+        return (k < rest[-1]).squeeze(0)
+
+    carried = (first, *map(_carried, state))
+    return torch.ops.higher_order.while_loop(goes_on, body, carried, (first + count,))[1:]
+
+
+def _carried(x: Tensor) -> Tensor:
+    """A loop's state must keep its strides, and share memory with nothing."""
+    return x.clone(memory_format=torch.contiguous_format)
