@@ -117,3 +117,14 @@ def test_onnx_runtimes_messages():
         assert foreign_text.lacks_operator(said(session, floats, body))
     reshapes = session(floats, "s = Constant<value_ints=[3]>() [three] y = Reshape(x, s)")
     assert foreign_text.nodes_named(said(reshapes.run, None, {"x": np.ones(2, "f")})) == {"three"}
+
+
+def test_onnx_runtimes_refusals_are_cut_to_what_they_say():
+    floats, ones = "(float[N] x) => (float[M] y)", {"x": np.ones(2, "f")}
+    reshapes = session(floats, "s = Constant<value_ints=[3]>() [three] y = Reshape(x, s)")
+    refusal = said(reshapes.run, None, ones)
+    assert not foreign_text.is_out_of_memory(refusal)
+    words = foreign_text.runtime_says(refusal)
+    assert "cannot be reshaped" in words and not any(w in words for w in ("three", ".h:", "Status"))
+    huge = session("(int64[1] n) => (float[M] y)", "y = ConstantOfShape(n)")
+    assert foreign_text.is_out_of_memory(said(huge.run, None, {"n": np.array([2**58])}))

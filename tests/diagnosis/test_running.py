@@ -149,6 +149,14 @@ def test_a_wrong_setting_is_an_error_beside_a_made_up_mask(tmp_path):
     assert only_error(saved(tmp_path, text.replace("heads=2", "heads=3"))).cause == "y"
 
 
+def test_a_gap_is_an_error_behind_a_size_that_depends_on_the_data(tmp_path):
+    text = """g (float[1,2,8] x, float[8] s, float[2,2,3] w) => (float[] y) {
+        keep = Equal(s, s) some = Compress<axis=2>(x, keep)
+        y = Conv<auto_pad="SAME_UPPER", dilations=[2]>(some, w) }"""
+    path = saved(tmp_path, text)
+    assert [error.code for error in kit.check(path).errors] == ["runtime-lacks"] * (not runs(path))
+
+
 def test_a_domain_that_is_not_imported(tmp_path):
     model = build("""g (float[2] x) => (float[2] y) { y = mine.Twice(x) }
         <domain: "mine", opset_import: ["": 17]> Twice (a) => (b) { b = Add(a, a) }""")

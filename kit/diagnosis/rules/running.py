@@ -128,14 +128,17 @@ class _Runner:
         step = next(iter(steps), None) or next(_refused_alone(subject, flow.home), None)
         is_real = not self.stand_ins and self.data.keys() >= subject.inputs.keys()
         is_fault = (
-            not reply.loaded or is_real or (step is not None and _fails_on_any_data(subject, step))
+            not reply.loaded
+            or is_real
+            or (step is not None and _fails_on_any_data(subject, step, reply))
         )
         return RealRun(subject, reply, step, is_fault)
 
 
-def _fails_on_any_data(subject: Subject, step: Step) -> bool:
+def _fails_on_any_data(subject: Subject, step: Step, reply: Reply) -> bool:
     flow, facts = subject.flow, subject.flow.inputs(step)
     sized = all(f.elements is not None for name, f in zip(step.inputs, facts, strict=True) if name)
+    sized |= foreign_text.is_unsupported(reply.refusal)  # a gap is there at any size
     indices = steering(facts, subject.run.not_checked.get(step, ""))
     is_free = sized and not step.bodies and all(flow.is_constant(step, i) for i in indices)
     return is_free or any(_refused_alone(subject, [step]))

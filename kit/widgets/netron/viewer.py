@@ -6,10 +6,10 @@ import anywidget
 import traitlets
 from onnx import ModelProto
 
-from kit.exporting.rewrites.record import Rewrite
 from kit.core.errors import KitError, did_you_mean
 from kit.core.files import in_utf8
 from kit.core.findings import Finding
+from kit.exporting.rewrites.record import Rewrite
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import all_graphs, all_nodes, name_nodes, names_of
 from kit.render.blocks import Block, Fields, Note, Table, count
