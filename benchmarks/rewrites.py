@@ -41,7 +41,7 @@ with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
     start = time.process_time()
     result = kit.export(model, example, Path(folder, "model.onnx"), dynamic=FREE)
     print(result, f"{time.process_time() - start:.0f} s of CPU", sep="\n")
-    assert result.ok
+    assert result.ok, result.log[-3000:]
     session = onnxruntime.InferenceSession(result.path)
     for shape in ((3, 3, 160, 288), (2, 3, 352, 256)):
         x = torch.rand(shape)

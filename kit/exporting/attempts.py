@@ -16,13 +16,13 @@ from kit.exporting.job import Job
 from kit.exporting.result import Export
 from kit.exporting.rewrites.state.sequence import compare_in_sequence
 from kit.exporting.verifying import BRANCH, Verifier
-
-_UNREACHED = "Both sides are in the file. To verify the other one, give an example that takes it"
 from kit.models.calling.borrowing import state_restored
 from kit.models.calling.escapes import traceable_len
 from kit.parity.tolerance import Tolerance
 from kit.parity.trials.plan import Plan
 from kit.render.blocks import count
+
+_UNREACHED = "Both sides are in the file. To verify the other one, give an example that takes it"
 
 
 @dataclass

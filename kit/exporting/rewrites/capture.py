@@ -1,10 +1,12 @@
 """One capture by the default exporter, with rewriters at work."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from torch.fx.experimental.symbolic_shapes import DimConstraints
 
 from kit.exporting.exporters import Capture, captured_program, sizes_beyond_guards, stage
 from kit.exporting.job import Flat, Job
@@ -12,6 +14,7 @@ from kit.exporting.rewrites.lines import Lines
 from kit.exporting.rewrites.loops import Loops
 from kit.exporting.rewrites.numbers import Numbers
 from kit.exporting.rewrites.operators.translating import Operators
+from kit.exporting.rewrites.record import Rewrite
 from kit.exporting.rewrites.rewriter import Rewriter
 from kit.exporting.rewrites.state.carrying import State
 from kit.models.calling.borrowing import state_restored
@@ -40,8 +43,25 @@ class _Rewritten(Flat):
         )
 
 
+def _unsolved_rules_allowed(notes: Rewriter) -> AbstractContextManager:
+    """A skip connection across pooling ties sizes together in a way that sympy gives up on."""
+    plain = DimConstraints.solve
+
+    def solve(rules: DimConstraints) -> None:
+        try:
+            plain(rules)
+        except NotImplementedError:
+            what = "PyTorch's summary of the sizes that the model takes was skipped"
+            notes.note(
+                Rewrite("size", what, "it can't work that out, and the graph doesn't need it")
+            )
+
+    return patch.object(DimConstraints, "solve", solve)
+
+
 def capture_with(job: Job, rewriters: Sequence[Rewriter]) -> Capture:
-    program = captured_program(_Rewritten(job, rewriters), job)
+    with _unsolved_rules_allowed(rewriters[0]):
+        program = captured_program(_Rewritten(job, rewriters), job)
     doubtful = sizes_beyond_guards(program, job)
     with stage("translation"):
         for rewriter in rewriters:
