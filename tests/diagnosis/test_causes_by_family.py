@@ -84,3 +84,9 @@ def test_the_cause_is_named_and_the_right_repair_is_offered(tmp_path, text, old,
     wanted = run(good, x)
     results = [result] if result.ok else (kit.fix(bad, pick=c.pick) for c in result.candidates)
     assert any(np.array_equal(run(one.path, x), wanted) for one in results), result
+
+
+def test_an_input_that_no_convolution_reads_is_not_blamed_for_its_layout(tmp_path):
+    text = """(float[2,6,4] q, float[2,5,4] k) => (float[2,6,5] y) {
+        y = Einsum<equation="bid,bdj->bij">(q, k) }"""
+    assert [error.cause for error in kit.check(save(tmp_path, text)).errors] == ["y"]

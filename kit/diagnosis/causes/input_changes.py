@@ -85,6 +85,7 @@ class InputChanges:
         name, shape = self.name, self.shape
         if not (first := _CHANNELS_FIRST.get(len(shape))):
             return
+        has_windows = any("Conv" in step.op or "Pool" in step.op for step in self.subject.flow.home)
         for has, wants in permutations((f"N{first[2:]}C", first)):
             perm = [has.index(letter) for letter in wants]
             moved = tuple(shape[axis] for axis in perm)
@@ -100,7 +101,7 @@ class InputChanges:
             facts = {name: self.fact._replace(shape=moved)}
             # A picture has few channels, which shows where they are.
             few, other = (shape[layout.index("C")] <= 4 for layout in (has, wants))
-            effort = 0.6 if few else 2.4 if other else 1.6
+            effort = 0.6 if few and has_windows else 2.4 if other else 1.6
             yield InputChange(name, facts, effort, "input-layout", reason, repairs, suggestion)
 
     def _ranks(self) -> Iterator[InputChange]:
