@@ -9,6 +9,7 @@ its file is right if ONNX Runtime gives the healthy file's numbers with it.
 
 import argparse
 import multiprocessing
+import os
 import random
 import tempfile
 import warnings
@@ -36,6 +37,7 @@ from kit.runtimes.onnx_runtime import ort  # imported by the kit, with telemetry
 
 COLUMNS = ("noticed", "cause first", "repaired", "after a pick", "wrong, passed")
 TRIES_PER_FAULT = 12
+SLOW = ("whisper80",)  # its STFT takes ONNX Runtime seconds for each run
 NETWORKS = (
     "resnet18",
     "googlenet",
@@ -190,20 +192,25 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=5, help="for each file")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--hub", action="store_true", help="also the large published files")
+    parser.add_argument("--smallest", type=int, metavar="N", help="only N of the published files")
+    parser.add_argument("--no-exports", action="store_true", help="only published files")
     parser.add_argument("--verbose", action="store_true", help="list every fault")
     options = parser.parse_args()
     rows: dict[str, Counter[str]] = defaultdict(Counter)
     with tempfile.TemporaryDirectory() as folder:
         exports = (export(n, Path(folder), dynamo=i % 2 == 1) for i, n in enumerate(NETWORKS))
-        broken, theirs = Path(folder, "broken.onnx"), (path for _, path in published(options.hub))
-        for path in options.models or chain(exports, theirs):
+        theirs = sorted((path for _, path in published(options.hub)), key=os.path.getsize)
+        theirs = [path for path in theirs if path.stem not in SLOW][: options.smallest]
+        broken = Path(folder, "broken.onnx")
+        for path in options.models or chain(() if options.no_exports else exports, theirs):
             for fault, *run in faults_in(path, options.faults, options.seed, broken):
                 answers, said = score(broken, fault.node, *run)
                 for row in (fault.kind, "~all", *["~but weights"] * (fault.kind != "weights")):
                     rows[row].update(dict(zip(COLUMNS, map(int, answers), strict=True)), faults=1)
                 if options.verbose:
                     marks = "".join(str(int(answer)) for answer in answers)
-                    print(f"{marks} {path.stem}: {fault.node}, {fault.change}: {said}", flush=True)
+                    where = f"{path.stem}: {fault.kind} of {fault.node}"
+                    print(f"{marks} {where}, {fault.change}: {said}", flush=True)
     print(f"{'changed':<12}{'faults':>8}" + "".join(f"{column:>15}" for column in COLUMNS))
     for row, found in sorted(rows.items()):
         cells = (f"{found[column]} {found[column] / found['faults']:4.0%}" for column in COLUMNS)

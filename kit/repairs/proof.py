@@ -152,7 +152,8 @@ def same_numbers(one: Path, other: Path, specs: Mapping[str, InputSpec]) -> bool
 
 
 def _compared(reference: Runner, candidate: Runner, signature: Signature) -> Comparison:
-    return judge(Plan(reference, signature), candidate)
+    # Against itself, a file only has to run.
+    return judge(Plan(reference, signature, brief=reference is candidate), candidate)
 
 
 def _verification(comparison: Comparison, proof: Proof) -> Verification:

@@ -123,13 +123,15 @@ def _check_batch(subject: Subject, wanted: dict[str, int]) -> tuple[list[Finding
     """After a finding, the other rules go on at the batch that the graph was made for."""
     asked = subject.at(wanted)
     findings = batch_findings(asked.file, asked.engine, asked.input_shapes)
-    # Where no axis is free, one slip at another node may explain the same fault.
-    if not findings or (
-        not asked.engine.axes and plain_slip(asked) not in (None, findings[0].cause)
-    ):
+    if not findings:
         return [], asked
     axes, shapes = next(layouts(asked.file.inputs)), asked.input_shapes
-    batch = Planner(asked.file, asked.engine, shapes).plan(axes).batch
+    plan = Planner(asked.file, asked.engine, shapes).plan(axes)
+    # Where no axis is free, one slip may explain the same fault better.
+    slip = None if asked.engine.axes else plain_slip(asked)
+    if slip and not (slip == findings[0].cause and plan.is_clean):
+        return [], asked
+    batch = plan.batch
     places = set(axes.items())
     sizes = {name: batch for name, at in asked.engine.axes.items() if places.intersection(at)}
     free = {
