@@ -1,0 +1,44 @@
+"""`fix` beside `check` on a graph of 10,000 nodes, in CPU time with that of child processes.
+
+python benchmarks/fix_time.py [NODES]
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import psutil
+from scaling import graph
+
+import kit
+
+JOBS: dict[str, tuple[str, dict[str, Any]]] = {
+    "wrong pads": ("pads", {}),
+    "no fault": ("", {}),
+    "to a dynamic batch": ("", {"batch": "dynamic"}),
+}
+
+
+def cpu_seconds() -> float:
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children(recursive=True)))
+
+
+def main(nodes: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        kit.fix(graph(10, Path(folder), "pads"))  # the imports are not timed
+        for name, (fault, options) in JOBS.items():
+            path, start = graph(nodes, Path(folder), fault), cpu_seconds()
+            kit.check(path)
+            check = cpu_seconds() - start
+            status = kit.fix(path, **options).status
+            fix = cpu_seconds() - start - check
+            print(
+                f"{name:<20}check {check:.1f} s, fix {fix:.1f} s, {fix / check:.1f}x, {status}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 10_000)
