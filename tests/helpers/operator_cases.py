@@ -328,7 +328,7 @@ RECURRENT = Cases(
 def with_numpy(x):
     a = x.detach().cpu().numpy()
     b = np.clip(a - a.mean(axis=-1, keepdims=True), -1, 1) * np.float32(2)
-    b[:, 0] = np.median(a, axis=1)
+    b[:, 0] = np.cumprod(a, axis=1)[:, -1]
     joined = np.concatenate([b, np.where(a > 0, a, np.exp(a)) + np.arange(5)], axis=1)
     return (
         torch.from_numpy(joined),

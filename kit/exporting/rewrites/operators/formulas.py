@@ -36,7 +36,7 @@ def _hamming(
 ) -> Any:
     """ONNX's HammingWindow has other constants."""
     steps = torch.arange(size, device=kind.get("device")).to(kind.get("dtype") or torch.float32)
-    return alpha - beta * (steps * (2 * math.pi) / (size - (not periodic))).cos()
+    return alpha - beta * (steps * (2 * math.pi) / (size - int(not periodic))).cos()
 
 
 def _promoted(operator: Any, x: Any, other: Any, **how: Any) -> Any:
