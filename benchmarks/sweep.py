@@ -175,7 +175,7 @@ def main() -> None:
     verdicts = [verdict for _, verdict, _ in rows]
     print(
         f"\nOf {len(rows)}: an input for {sum(found != 'none' for found, _, _ in rows)}, "
-        f"{verdicts.count('passed')} proved, {verdicts.count('WRONG')} wrong files called passed."
+        f"{verdicts.count('passed')} verified, {verdicts.count('WRONG')} wrong files called passed."
     )
 
 

@@ -1,4 +1,4 @@
-"""ONNX Export Kit: export a PyTorch model, look at its graph, and prove that it matches.
+"""ONNX Export Kit: export a PyTorch model, look at its graph, and verify that it matches.
 
 The public names are listed in __init__.pyi. Each is imported on first use, so working on a file
 loads neither torch nor the widgets.

@@ -22,7 +22,7 @@ PASSED, NOT_PASSED, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="onnx-kit",
-        description="Export PyTorch models to ONNX, and prove the result.",
+        description="Export PyTorch models to ONNX, and verify the result.",
         epilog="Exit status: 0 passed, 1 failed or inconclusive, 2 input that can't be used.",
     )
     parser.add_argument("--version", action="version", version=version("onnx-export-kit"))

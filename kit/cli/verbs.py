@@ -88,7 +88,7 @@ VERBS = (
     Verb(
         "fix",
         "kit:fix",
-        "write a repaired copy of a file, and prove it",
+        "write a repaired copy of a file, and verify it",
         FILE,
         output("the file to write (default: NAME.fixed.onnx)"),
         option(
@@ -131,7 +131,7 @@ VERBS = (
     Verb(
         "convert",
         running.convert,
-        "convert for another runtime, and prove it",
+        "convert for another runtime, and verify it",
         option("source", help=f"an .onnx file; or {shared.MODEL_HELP}"),
         option("target", help="tensorrt, litert, coreml or openvino"),
         output("the file to write (default: beside the source)"),

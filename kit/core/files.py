@@ -117,7 +117,7 @@ def check_destination(path: Path, sources: Collection[Path] = ()) -> None:
 
 
 def failed_path(destination: Path, sources: Collection[Path] = ()) -> Path:
-    """Where a result goes that fails its proof, so that it replaces no good one."""
+    """Where a result goes that fails verification, so that it replaces no good one."""
     path = destination.with_name(
         f"{destination.stem.removesuffix('.fixed')}.failed{destination.suffix}"
     )

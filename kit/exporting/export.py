@@ -1,4 +1,4 @@
-"""`export`: try the exporters in turn, until a file is proved."""
+"""`export`: try the exporters in turn, until a file is verified."""
 
 import re
 from collections.abc import Iterable
@@ -57,10 +57,10 @@ def export(
     """Export `model` to one ONNX file, and verify it on new data at other sizes.
 
     A file that fails verification is written as `NAME.failed.onnx`, and `path` is left alone.
-    Raises ExportError if no file could be written at all. `exporter` is "dynamo" or
-    "torchscript"; by default, both are tried. With `precision` "fp16" or "int8", the proved file is
-    then converted, but for the layers in `keep_fp32`, and judged on any `calibration` data.
-    Code that can't be exported as it stands is rewritten in the graph, unless `rewrite` is False.
+    Raises ExportError if no file could be written at all. `exporter` is "dynamo" or "torchscript";
+    by default, both are tried. With `precision` "fp16" or "int8", the verified file is then
+    converted, but for the layers in `keep_fp32`, and judged on any `calibration` data. Code that
+    can't be exported as it stands is rewritten in the graph, unless `rewrite` is False.
     """
     if exporter not in (None, *EXPORTERS):
         raise KitError(f"exporter is {' or '.join(EXPORTERS)}, not {exporter!r}.")

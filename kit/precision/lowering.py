@@ -1,4 +1,4 @@
-"""The `precision=` of `export` and `fix`: convert a proved file, and judge the result by it."""
+"""The `precision=` of `export` and `fix`: convert a verified file, and judge the result by it."""
 
 import io
 import shutil
@@ -178,7 +178,9 @@ def _decide(result: Precision, samples: int) -> None:
         result.keep_fp32 += _losing_most(result.layers)
     elif not any(output.response for output in result.outputs):
         result.status = "inconclusive"
-        result.message = f"{name} is not proved: it needs two samples that give different outputs."
+        result.message = (
+            f"{name} is not verified: it needs two samples that give different outputs."
+        )
     else:
         result.message = (
             f"The {name} file is within {result.error:.2%} of fp32 on {count(samples, 'sample')}, "

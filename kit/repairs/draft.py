@@ -115,7 +115,7 @@ class Draft:
             self.plan = plan
 
     def obstacles(self) -> str:
-        """What following the batch showed, to explain a proof that failed."""
+        """What following the batch showed, to explain a verification that failed."""
         for kind, words in _OBSTACLES.items():
             if self.plan and (names := self.plan.places_of(kind)):
                 return words.format(listed([f'"{name}"' for name in names[:3]]))

@@ -68,7 +68,7 @@ def fix(
 
 
 def _destinations(original: OnnxFile, path: PathLike | None, reference: Any) -> tuple[Path, Path]:
-    """Where a result goes, and where one that fails its proof goes."""
+    """Where a result goes, and where one that fails verification goes."""
     if path is None:
         good = original.path.with_name(f"{original.path.stem}.fixed.onnx")
     else:

@@ -45,7 +45,7 @@ class Fix(Result):
     candidates: list[FixCandidate] = field(default_factory=list)  # where nothing settles a choice
 
     def summary(self) -> list[Block]:
-        """The verdict, the changes and the proof, with any errors that are left."""
+        """The verdict, the changes and what was verified, with any errors that are left."""
         alternatives = (
             self.alternatives if self.proof != "reference" and not self.candidates else []
         )

@@ -1,4 +1,4 @@
-"""One run of a converter, and as much proof of its result as this machine can give."""
+"""One run of a converter, and as much verification of its result as this machine can give."""
 
 from pathlib import Path
 

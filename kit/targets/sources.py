@@ -63,7 +63,9 @@ def opened(source: Any, target: Target, inputs: Any, scratch: Path) -> Iterator[
     if is_onnx_file(source):
         found = _from_file(source, target, inputs, scratch)
         if getattr(source, "comparison", None) and source.status == "failed":
-            found.notes.append("The ONNX file failed its own proof, so matching it proves little.")
+            found.notes.append(
+                "The ONNX file failed its own verification, so matching it shows little."
+            )
         yield found
         return
     from kit.models.calling.borrowing import borrowed
@@ -115,7 +117,7 @@ def _from_file(source: Any, target: Target, inputs: Any, scratch: Path) -> Sourc
 
 
 def _example_of(result: Any) -> Any:
-    """A result remembers the input that it was proved on."""
+    """A result remembers the input that it was verified on."""
     trial = getattr(getattr(result, "comparison", None), "telling_trial", None)
     return trial.arrays if trial and result.status != "failed" else None
 

@@ -1,4 +1,4 @@
-"""Export keeps going until a file is proved, and otherwise names the line and the rewrite."""
+"""Export keeps going until a file is verified, and otherwise names the line and the rewrite."""
 
 import numpy as np
 import pytest

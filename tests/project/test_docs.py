@@ -45,6 +45,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], anchor
 
 
+def test_trials_verify_and_nothing_claims_to_prove():
+    texts = [*PAGES, *ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("kit/**/*.py")]
+    claim = re.compile(r"\b(un)?prov(e|es|ed|en|ing)\b", re.IGNORECASE)
+    assert [path.name for path in texts if claim.search(path.read_text("utf-8"))] == []
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
