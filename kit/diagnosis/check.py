@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from kit.core import progress
 from kit.graph.probe import child
 from kit.render.calls import recorded
 
@@ -30,7 +31,8 @@ def check(
     from kit.graph.onnx_file import OnnxFile
     from kit.runtimes.opening import NEVER_RUNS
 
-    report = examine(OnnxFile.open(file), inputs, scan_weights=scan_weights, run=run)
+    with progress.shown():
+        report = examine(OnnxFile.open(file), inputs, scan_weights=scan_weights, run=run)
     if target is not None and not any(error.code in NEVER_RUNS for error in report.errors):
         from kit.targets.checks import with_answer
 

@@ -314,3 +314,10 @@ def test_int8_is_judged_by_the_logits_and_not_by_a_masks_fill(tmp_path):
     assert kit.export(model, example, path, calibration=(x, mask), **options).ok
     model.fc.weight.data[:, 0], x[:, 0] = 0, 2000
     assert not kit.export(model, example, path, calibration=(x, mask), **options).ok
+
+
+def test_unnamed_axes_that_must_be_equal_are_one_batch(file):
+    body = "t = Transpose(state)  y = Concat<axis=1>(x, t)"
+    path = file("a", body, "float[?,8] x, float[2,?] state", "float[?,10] y")
+    result = kit.compare(path, path)
+    assert result.ok and len({trial.batch for trial in result.trials}) > 2

@@ -10,6 +10,7 @@ from kit.core.process.memory import inputs_text, require_dummy, require_memory
 from kit.core.signature import Signature, TensorSpec
 from kit.core.specs import InputSpec, match_names, parse_specs, shape_text
 from kit.graph.onnx_file import OnnxFile, Port
+from kit.graph.shapes.equal_axes import name_equal_axes
 from kit.graph.shapes.footprint import footprint_of, run_on
 from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.shapes.sizes import furthest_sizes
@@ -34,9 +35,12 @@ def specs_for(file: OnnxFile, given: Any) -> dict[str, InputSpec]:
 
 def signature_of(file: OnnxFile, given: Any = None) -> Signature:
     """The dynamic axes that `given` leaves open get sizes that the graph takes."""
+    file = file.copy()
+    if name_equal_axes(file, engine := ShapeEngine(file)):
+        engine = ShapeEngine(file, engine)
     specs, ports = specs_for(file, given), file.inputs
     limits = {ports[i].name: c.rows or None for i, c in clues_in(file).items() if c.direct}
-    engine, sizes = ShapeEngine(file), sizes_given(file, specs)
+    sizes = sizes_given(file, specs)
     sizes = _working_sizes(file, engine, sizes) | sizes
     shapes = {port.name: _shape(port, specs.get(port.name), sizes) for port in file.inputs}
     needed = footprint_of(run_on(engine, shapes)).bytes
