@@ -340,4 +340,55 @@ def with_numpy(x):
 
 NUMPY = Cases(lambda rows: (tied(rows, 5),), [(3,), (1,), (8,)], ((0,),), {"numpy": with_numpy})
 
+
+def reflections(a):
+    return linalg.householder_product(a, a[:, 0]), a.orgqr(a[:, 0, :1])
+
+
+FACTORED = Cases(
+    matrices,
+    [(2, 2)] * 4,
+    ((),) * 4,
+    {
+        "triangular": lambda a, b, *_: torch.triangular_solve(b, firm(a), transpose=True),
+        "lu": lambda a, b, *lu: (torch.lu_unpack(*lu), b.lu_solve(*lu)),
+        "adjoint": lambda a, b, *lu: linalg.lu_solve(*lu, b, adjoint=True),
+        "tensorinv": lambda a, *_: linalg.tensorinv(a[0].view(1, 2, 2)),
+        "tensorsolve": lambda a, b, *_: linalg.tensorsolve(a[0].view(1, 2, 2), b[0, 0], (0, 2)),
+        "power": lambda a, *_: (linalg.matrix_power(a, -2), a.matrix_power(0)),
+        "exp": lambda a, *_: linalg.matrix_exp(3 * (a - a.mT)),
+        "reflections": lambda a, *_: reflections(a),
+    },
+)
+
+RARE = Cases(
+    lambda rows: (torch.randn(rows, 4), gappy(rows, 4)),
+    [(3,), (2,), (11,)],
+    ((0,), (0,)),
+    {
+        "fmax": lambda x, y: (y.fmax(x), torch.fmin(y, y.flip(-1))),
+        "copysign": lambda x, y: x.copysign(-y.nan_to_num()),
+        "hypot": lambda x, y: (y.hypot(y.flip(-1)), torch.hypot(x * 1e30, x)),
+        "frexp": lambda x, y: torch.frexp(x * 1e6),
+        "nextafter": lambda x, y: (x.nextafter(-x) - x) * 1e7,
+        "log_ndtr": lambda x, y: torch.special.log_ndtr(x * 5),
+        "logsigmoid": lambda x, y: F.logsigmoid(x * 200),
+        "logcumsumexp": lambda x, y: (x * 100).logcumsumexp(-1),
+        "aminmax": lambda x, y: (x.aminmax(dim=-2), x.aminmax()),
+        "pdist": lambda x, y: F.pdist(x, 3),
+        "cov": lambda x, y: (x.mT.cov(aweights=x[:, 0].abs() + 1), x.mT.corrcoef()),
+        "vander": lambda x, y: linalg.vander(y.nan_to_num(), N=3),
+        "put": lambda x, y: x.put(torch.tensor([-1, 2, 2, 0]), y[0], accumulate=True),
+        "diagonal_scatter": lambda x, y: x.view(-1, 2, 2).diagonal_scatter(y[:, :1], -1, 1, 2),
+        "nonzero_static": lambda x, y: torch.nonzero_static(x > 0, size=7, fill_value=-2),
+        "combinations": lambda x, y: torch.combinations(x[0], 3),
+        "divisor": lambda x, y: F.avg_pool2d(x[None], 3, 2, 1, True, divisor_override=2),
+        "pad": lambda x, y: F.pad(x, (3, -4), "replicate"),
+        "loss": lambda x, y: F.cross_entropy(x[0], x[1].argmax()),
+        "grid": lambda x, y: torch.grid_sampler_3d(
+            x[:2].view(1, 1, 2, 2, 2), x[0, :3].view(1, 1, 1, 1, 3), 0, 0, True
+        ),
+    },
+)
+
 FAMILIES = {name.lower(): cases for name, cases in dict(globals()).items() if type(cases) is Cases}

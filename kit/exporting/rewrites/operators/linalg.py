@@ -1,5 +1,6 @@
 """Small dense linear algebra, by elimination: one step for each row of the matrix."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -95,3 +96,88 @@ LINALG.add("linalg_inv inverse", lambda a: _inverse(a)[0], _NO_ERROR)
 LINALG.add("linalg_cholesky cholesky", lambda a, upper=False: _cholesky(a, upper)[0], _NO_ERROR)
 LINALG.add("cholesky_inverse", lambda a, upper=False: _cholesky_solve(_identity(a), a, upper))
 LINALG.add("logdet", lambda a: (both := _slogdet(a))[0].log() + both[1])
+
+
+PRODUCTS = Family("written as products of matrices")
+
+
+@LINALG.translates("triangular_solve")
+def _triangular_solve(
+    b: Tensor, a: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> tuple[Tensor, Tensor]:
+    x = _solve_triangular(a.mT if transpose else a, b, upper != transpose, True, unitriangular)
+    return x, a + torch.zeros_like(x[..., :1])
+
+
+@LINALG.translates("lu_unpack")
+def _lu_unpack(lu: Tensor, pivots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def swap(k: Tensor, order: Tensor, pivots: Tensor) -> tuple[Tensor, Tensor]:
+        at, other = positions(order), pivots.index_select(-1, k)
+        return order.gather(
+            -1, torch.where(at == k, other, torch.where(at == other, k, at))
+        ), pivots
+
+    at, rank = positions(lu, -2), pivots.shape[-1]
+    order = repeat(rank, swap, at[:, 0].expand(lu.shape[:-1]), pivots.long() - 1)[0]
+    lower = (lu.tril(-1) + _identity(lu)).index_select(-1, positions(pivots))
+    upper = lu.triu().index_select(-2, positions(pivots))
+    return (at == order[..., None, :]).to(lu.dtype), lower, upper
+
+
+@LINALG.translates("linalg_lu_solve")
+def _lu_solve(
+    lu: Tensor, pivots: Tensor, b: Tensor, left: bool = True, adjoint: bool = False
+) -> Any:
+    order, lower, upper = _lu_unpack(lu, pivots)
+    b = b if left else b.mT
+    if adjoint == left:
+        x = order @ _solve_triangular(lower.mT, _solve_triangular(upper.mT, b, False), True)
+    else:
+        x = _solve_triangular(upper, _solve_triangular(lower, order.mT @ b, False), True)
+    return x if left else x.mT
+
+
+@LINALG.translates("linalg_tensorinv", _NO_ERROR)
+def _tensorinv(a: Tensor, ind: int = 2) -> Tensor:
+    return _inverse(a.flatten(ind).flatten(0, ind - 1))[0].reshape(a.shape[ind:] + a.shape[:ind])
+
+
+@LINALG.translates("linalg_tensorsolve", _NO_ERROR)
+def _tensorsolve(a: Tensor, b: Tensor, dims: Any = None) -> Tensor:
+    a = a.movedim(tuple(dims), tuple(range(-len(dims), 0))) if dims else a
+    return _solve(a.reshape(b.numel(), -1), b.flatten())[0].reshape(a.shape[b.ndim :])
+
+
+LINALG.add("lu_solve", lambda b, lu, pivots: _lu_solve(lu, pivots, b))
+
+
+@PRODUCTS.translates("linalg_matrix_power matrix_power")
+def _matrix_power(a: Tensor, n: int) -> Any:
+    if n > 0:
+        return NotImplemented
+    return torch.linalg.matrix_power(_inverse(a)[0], -n) if n else _identity(a).clone()
+
+
+@PRODUCTS.translates("linalg_matrix_exp matrix_exp", "Its series stops after 13 terms.", True)
+def _matrix_exp(a: Tensor) -> Tensor:
+    """exp(a) is exp(a / 2) squared, and the series converges quickly for a small matrix."""
+
+    def square(k: Tensor, power: Tensor, halvings: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.where(k < halvings, power @ power, power), halvings
+
+    norm = a.abs().sum(-1, keepdim=True).amax(-2, keepdim=True)
+    halvings = (norm.log() / math.log(2)).ceil().clamp(0, 128)
+    small, series = a / 2**halvings, _identity(a)
+    for term in range(12, 0, -1):
+        series = _identity(a) + small @ series / term
+    return repeat(halvings.max().long(), square, series, halvings.long())[0]
+
+
+@PRODUCTS.translates("linalg_householder_product orgqr")
+def _householder_product(a: Tensor, tau: Tensor) -> Tensor:
+    def reflect(k: Tensor, q: Tensor, vectors: Tensor, tau: Tensor) -> tuple[Tensor, ...]:
+        last = tau.shape[-1] - 1 - k
+        vector = vectors.index_select(-1, last)
+        return q - tau.index_select(-1, last)[..., None] * vector * (vector.mT @ q), vectors, tau
+
+    return repeat(tau.shape[-1], reflect, _identity(a), a.tril(-1) + _identity(a), tau)[0]

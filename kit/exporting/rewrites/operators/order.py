@@ -86,3 +86,11 @@ def _cumprod(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
 
 RUNNING.add("cummax", partial(_running_best, torch.ge))
 RUNNING.add("cummin", partial(_running_best, torch.le))
+
+
+@RUNNING.translates("logcumsumexp")
+def _logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    def added(a: Tensor, b: Tensor) -> list[Tensor]:
+        return [torch.maximum(a, b) + (-(a - b).abs().masked_fill(a == b, 0)).exp().log1p()]
+
+    return _scanned(added, dim, x)[0]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from kit.exporting.rewrites.operators.family import Family, is_fixed, positions
@@ -48,3 +49,38 @@ def _adaptive_maximum(rank: int, x: Tensor, output_size: Any) -> tuple[Tensor, T
 for _rank in (1, 2, 3):
     POOLING.add(f"adaptive_avg_pool{_rank}d", partial(_adaptive_average, _rank))
     POOLING.add(f"adaptive_max_pool{_rank}d", partial(_adaptive_maximum, _rank))
+
+
+def _average(
+    rank: int,
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Any:
+    if divisor_override is None:
+        return NotImplemented
+    kernel, strides = _each(kernel_size, rank), _each(stride or kernel_size, rank)
+    pool, pads = getattr(F, f"avg_pool{rank}d"), []
+    counts = pool(x, kernel, strides, padding, ceil_mode).shape[-rank:]
+    for axis, pad in reversed(list(enumerate(_each(padding, rank)))):
+        covered = (counts[axis] - 1) * strides[axis] + kernel[axis]
+        pads += [pad, covered - pad - x.shape[axis - rank]]
+    return pool(F.pad(x, pads), kernel, strides) * (math.prod(kernel) / divisor_override)
+
+
+POOLING.add("avg_pool2d", partial(_average, 2))
+
+
+POOLING.add("avg_pool3d", partial(_average, 3))
+
+
+@POOLING.translates("pad")
+def _pad(x: Tensor, pad: Any, mode: str = "constant", value: Any = None) -> Any:
+    """ONNX crops before it repeats the edge, and PyTorch after."""
+    if mode != "replicate" or not is_fixed(*pad) or min(pad) >= 0:
+        return NotImplemented
+    return F.pad(F.pad(x, [max(p, 0) for p in pad], mode), [min(p, 0) for p in pad])

@@ -32,3 +32,20 @@ def _index_reduce(
 ) -> Any:
     spread = index.long()[(..., *[None] * (x.ndim - 1 - dim % x.ndim))].expand_as(source)
     return _scatter_reduce(x, dim, spread, source, *how, **more)
+
+
+@SCATTER.translates("put")
+def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    scatter = torch.scatter_add if accumulate else torch.scatter
+    index = torch.where(index < 0, index + x.numel(), index)
+    return scatter(x.flatten(), 0, index.flatten(), source.flatten()).view_as(x)
+
+
+@SCATTER.translates("diagonal_scatter")
+def _diagonal_scatter(x: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    moved = x.movedim((dim1, dim2), (-2, -1))
+    width = moved.shape[-1]
+    along = torch.arange(src.shape[-1], device=x.device)
+    index = along * (width + 1) + (offset if offset >= 0 else -offset * width)
+    filled = moved.flatten(-2).scatter(-1, index.expand_as(src), src)
+    return filled.view(moved.shape).movedim((-2, -1), (dim1, dim2))

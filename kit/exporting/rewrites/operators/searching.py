@@ -1,8 +1,10 @@
 """Searching, selecting and counting."""
 
+import itertools
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from kit.exporting.rewrites.operators.family import Family, bits_of, positions, repeat
@@ -89,3 +91,16 @@ def _unique_consecutive(
 def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
     return x.flatten().index_select(0, mask.flatten().nonzero()[:, 0])
+
+
+@SEARCHING.translates("nonzero_static")
+def _nonzero_static(x: Tensor, size: int, fill_value: int = -1) -> Tensor:
+    padded = F.pad(x.nonzero(), (0, 0, 0, size), value=fill_value)
+    return padded.index_select(0, torch.arange(size, device=x.device))
+
+
+@SEARCHING.translates("combinations", "The input must keep the example's length.")
+def _combinations(x: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    chosen = torch.tensor(list(choose(range(len(x)), r)), dtype=torch.int64, device=x.device)
+    return x[chosen.reshape(-1, r)]

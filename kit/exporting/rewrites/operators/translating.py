@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from kit.core.source import source_of_frame
 from kit.exporting.rewrites.operators.formulas import FORMULAS
-from kit.exporting.rewrites.operators.linalg import LINALG
+from kit.exporting.rewrites.operators.linalg import LINALG, PRODUCTS
 from kit.exporting.rewrites.operators.numpy_calls import NUMPY, from_numpy
 from kit.exporting.rewrites.operators.order import ORDER, RUNNING
 from kit.exporting.rewrites.operators.pooling import POOLING
@@ -34,6 +34,7 @@ FAMILIES = (
     INVERSE_STFT,
     COMPLEX,
     LINALG,
+    PRODUCTS,
     POOLING,
     FORMULAS,
     RECURRENT,
@@ -76,7 +77,7 @@ class _Translating(TorchFunctionMode):
         called, kwargs = getattr(func, "__name__", "").partition(".")[0], kwargs or {}
         is_in_place = called.endswith("_") and not called.endswith("__")
         name = called[:-1] if is_in_place else called
-        is_torch = getattr(func, "namespace", "aten") == "aten"  # not a custom operator's namesake
+        is_torch = getattr(func, "namespace", "aten") in ("aten", "torch_nn")  # not a namesake
         result = self._translated(name, args, kwargs) if is_torch else NotImplemented
         if result is NotImplemented:
             return func(*args, **kwargs)
