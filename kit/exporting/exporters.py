@@ -3,11 +3,12 @@
 import io
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
+import sympy
 import torch
 
 from kit.core import foreign_text
@@ -17,11 +18,13 @@ from kit.core.process import interrupts
 from kit.core.source import causes, source_in_text, source_of_error
 from kit.exporting.job import Flat, Job
 from kit.exporting.rewrites.record import Rewrite
-from kit.models.calling import torch_internals
+from kit.models.calling import torch_internals, trees
+from kit.models.calling.borrowing import hooked
 
 _DYNAMO_LOWEST_OPSET = 18
 _TORCHSCRIPT_HIGHEST_OPSET = 20
 _MOST_GUARDS = 40
+_MOST_REMAINDERS = 7  # in the formula of one size
 _WORTH_TRYING = 4  # times the example's size
 
 
@@ -46,8 +49,25 @@ def captured_program(model: Flat, job: Job) -> torch.export.ExportedProgram:
         return torch.export.export(model, tensors, dynamic_shapes=(shapes,), strict=False)
 
 
+class IntricateSizes(Exception):
+    """Padding to whole windows in stage after stage. torch.export would take minutes to hours."""
+
+
+def _require_plain_sizes(_name: str, _module: Any, args: Any, _kwargs: Any) -> None:
+    for size in (size for tensor in trees.tensors(args) for size in tensor.shape):
+        parts = sympy.preorder_traversal(sympy.sympify(size))
+        if sum(type(part).__name__.endswith("Mod") for part in parts) > _MOST_REMAINDERS:
+            raise IntricateSizes("the formulas for its sizes grow too long to capture quickly")
+
+
 def _dynamo(job: Job) -> Capture:
-    program = captured_program(Flat(job.runner), job)
+    has_sides = len(job.sizes) > 1 and not job.patient
+    with (
+        hooked(job.runner.model, _require_plain_sizes, lambda *_: None)
+        if has_sides
+        else nullcontext()
+    ):
+        program = captured_program(Flat(job.runner), job)
     doubtful = sizes_beyond_guards(program, job)
     with stage("translation"):
         exported = torch.onnx.export(program, opset_version=job.opset, verbose=False)

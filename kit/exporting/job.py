@@ -45,6 +45,7 @@ class Job:
     scratch: Path
     enlarged: str = ""  # says so, if `tensors` are larger than the example given
     exporter: str | None = None  # the only one to use
+    patient: bool = False  # go on capturing, however long the formulas for sizes grow
     length_readers: Sequence[dict[str, Any]] = ()  # globals of code whose len() stays dynamic
     initial: dict[tuple[str, str], Any] = field(default_factory=dict)  # attributes before any call
     state: Sequence[Carried] = ()  # the last of the inputs, and of the outputs

@@ -14,7 +14,7 @@ from kit.core.process.quiet import captured
 from kit.exporting import finish
 from kit.exporting.advice import explain
 from kit.exporting.attempts import Attempt, Attempts, NoFile, UsableFile, WrongFile
-from kit.exporting.exporters import EXPORTERS, exporters_for
+from kit.exporting.exporters import DYNAMO, EXPORTERS, IntricateSizes, exporters_for
 from kit.exporting.reproducing import reproduction
 from kit.exporting.result import Export
 from kit.exporting.rewrites.state.finding import with_state
@@ -71,12 +71,21 @@ def _rebatch(attempts: Attempts, wrong: WrongFile) -> Attempt:
     return attempt
 
 
+def patiently(attempts: Attempts) -> Iterator[Attempt]:
+    """The slow capture that was put off, now that the quick ones have failed."""
+    errors = [attempt.error for attempt in attempts.made if isinstance(attempt, NoFile)]
+    if any(isinstance(error.__cause__, IntricateSizes) for error in errors):
+        job = replace(attempts.job, patient=True)
+        yield attempts.export(f"{DYNAMO.label}, however slow", job, DYNAMO.capture)
+
+
 STRATEGIES: tuple[Strategy, ...] = (
     partial(as_written, choice=0),
     with_dynamic_len,
     partial(as_written, choice=1),
     with_dynamic_len,
     rebatched,
+    patiently,
 )
 
 

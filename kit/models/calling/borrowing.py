@@ -19,6 +19,7 @@ from kit.core.errors import KitError
 from kit.core.process import interrupts
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+_PLAIN = (int, float, str, type(None))
 _DEEPEST = 4  # containers inside each other
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
@@ -100,11 +101,13 @@ def state_restored(model: nn.Module) -> Iterator[None]:
 
     def protected(value: Any, depth: int) -> Any:
         """Containers are refilled afterwards. Tensors are copies meanwhile, safe to write to."""
+        if isinstance(value, _PLAIN):
+            return value
         if isinstance(value, torch.Tensor) and not isinstance(value, nn.Parameter):
             if id(value) not in copies:
                 copies[id(value)] = value.clone()
             return copies[id(value)]
-        if value is None or depth == _DEEPEST or callable(value):
+        if depth == _DEEPEST or callable(value):
             return value
         if isinstance(value, dict | list | deque):
             undo.callback(_refill, value, copy.copy(value))
@@ -138,6 +141,11 @@ def hooked(model: nn.Module, enter: Callable, leave: Callable) -> Iterator[None]
 
 
 def _refill(holder: Any, content: Any) -> None:
+    def items(container: Any) -> list[Any]:
+        return [*container, *container.values()] if isinstance(container, dict) else container
+
+    if len(holder) == len(content) and all(map(operator.is_, items(holder), items(content))):
+        return  # some, such as a frozen configuration, refuse to be written to
     holder.clear()
     holder.update(content) if isinstance(holder, dict) else holder.extend(content)
 

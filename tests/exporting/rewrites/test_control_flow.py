@@ -163,3 +163,13 @@ def test_the_script_for_a_bug_report_fails_alone(path):
     assert len(script.splitlines()) < 10
     with pytest.raises(torch.onnx.OnnxExporterError, match="eigh"):
         exec(script, {})
+
+
+def test_a_slow_capture_waits_until_the_other_exporter_has_had_its_turn(path, monkeypatch):
+    monkeypatch.setattr("kit.exporting.exporters._MOST_REMAINDERS", 0)
+    model = Wrapped(lambda m, x: m.act(functional.pad(x, (0, x.shape[1] % 4))), act=nn.Tanh())
+    quick = kit.export(model, torch.randn(2, 6), path, dynamic=LENGTH)
+    assert quick.attempts == ["dynamo=True: failed at capture", "dynamo=False: passed"]
+    slow = kit.export(model, torch.randn(2, 6), path, dynamic=LENGTH, exporter="dynamo")
+    assert slow.attempts[-1] == "dynamo=True, however slow: passed"
+    assert_follows(path, model, torch.randn(3, 9))

@@ -42,7 +42,8 @@ def reset(model: nn.Module, initial: Snapshot, places: Iterable[Place]) -> None:
 
 
 def changed_since(model: nn.Module, initial: Snapshot) -> list[Place]:
-    now = attributes(model)
+    scripts = {name for name, m in model.named_modules() if isinstance(m, torch.jit.ScriptModule)}
+    now = [(place, value) for place, value in attributes(model) if place[0] not in scripts]
     return [
         p for p, value in now if p not in initial or fingerprint(value) != fingerprint(initial[p])
     ]
