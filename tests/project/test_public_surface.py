@@ -73,7 +73,9 @@ def surface():
         )
         found[name] = list(parameters(thing)) if is_called else []
         if inspect.isfunction(thing):
-            kinds.update(classes_in(typing.get_type_hints(thing).get("return")))
+            # A module may import its result's class only when it is called.
+            hints = typing.get_type_hints(thing, localns={kind.__name__: kind for kind in kinds})
+            kinds.update(classes_in(hints.get("return")))
     for kind in kinds:
         if named := sorted(set(members(kind))):
             found[f"{kind.__name__} members"] = named
