@@ -7,6 +7,7 @@ gives one error, and the faults behind it show in the same run.
 from collections.abc import Callable
 from typing import Any
 
+from kit.core import progress
 from kit.core.findings import Finding
 from kit.diagnosis.causes.equivalents import add_equivalent
 from kit.diagnosis.report import NodeShapes, NotChecked, Report
@@ -113,6 +114,7 @@ def _check_shapes_and_run(
     for _ in range(_MAX_DISPUTES if run else 0):
         if _has_error(shapes.findings):
             return shapes, None
+        progress.step("The shapes fit. Running the graph once in ONNX Runtime")
         latest = try_running(shapes.mended, given.sizes, given.data)
         trial = trial if trial and latest.reply.stopped else latest  # only a run clears a refusal
         if not (is_confirmed(trial) and engine.leave_to_runtime(trial.alike, refused=True)):

@@ -38,7 +38,7 @@ class Verifier:
 
     def compared(self, file: OnnxFile) -> Comparison:
         reference = ModelReference(self.runner)
-        plan = Plan(reference, self.plan.signature, self.doubtful_sizes, watches_candidate=False)
+        plan = Plan(reference, self.plan.signature, self.doubtful_sizes, is_export=True)
         return compare_with(plan, file, self.tolerance)[0]
 
     def verified(self, path: Path, exporter: str, compare: Callable[..., Comparison]) -> Export:

@@ -84,7 +84,7 @@ def judge(plan: Plan, candidate: Runner, tolerance: Tolerances = None) -> Compar
         _lead_with_worst_sample(result, *worst_own[1:])
     result.outputs = [seen.worst for seen in evidence.values()]
     if plan.made_up:
-        _conclude(result, plan, _about_outputs(evidence, examiner, result.notes))
+        _conclude(result, plan, _about_outputs(evidence, examiner, plan, result.notes))
     return result
 
 
@@ -118,7 +118,7 @@ def _lead_with_worst_sample(result: Comparison, trial: Trial, problem: str) -> N
 
 
 def _about_outputs(
-    evidence: dict[str, _Evidence], examiner: Examiner, notes: list[str]
+    evidence: dict[str, _Evidence], examiner: Examiner, plan: Plan, notes: list[str]
 ) -> list[doubts.Doubt]:
     """Mark the outputs whose match says nothing, and return those that leave the whole open."""
     found = [] if evidence else ["there are no outputs to compare"]
@@ -127,7 +127,7 @@ def _about_outputs(
         if (seen.responds and seen.is_decided) or seen.worst.problem:
             continue
         seen.worst.status = "inconclusive"
-        constant = name in examiner.candidate.constant_outputs or seen.worst.tolerance == EXACT
+        is_table = name in examiner.candidate.constant_outputs
         if examiner.is_random(name):
             found.append(
                 f"the model draws random numbers for {name}, so only its shape could be compared. "
@@ -142,8 +142,11 @@ def _about_outputs(
                 f"ties or rounding decide most of {name}, on every input. "
                 "Load trained weights, or give a real sample as the input"
             )
-        elif any_responds and constant:
+        elif (is_table and plan.is_export) or (
+            any_responds and (is_table or seen.worst.tolerance == EXACT)
+        ):
             # A table of anchors, or a label beside its scores, is no sign of a dead model.
+            # A dead model's export would still hold its operators.
             notes.append(f"{name} matches, and was the same for every input.")
         else:
             found.append(

@@ -27,7 +27,7 @@ def traced(tmp_path):
     def trace(model, *example, axes=None):
         model = model if isinstance(model, nn.Module) else Wrapped(model)
         names, path = ["x", "y"][: len(example)], tmp_path / "traced.onnx"
-        dynamic = dict.fromkeys(names, axes or {0: "batch"})
+        dynamic = dict.fromkeys(names, {0: "batch"} if axes is None else axes)
         torch.onnx.export(
             model, example, path, dynamo=False, input_names=names, dynamic_axes=dynamic
         )
@@ -321,3 +321,14 @@ def test_unnamed_axes_that_must_be_equal_are_one_batch(file):
     path = file("a", body, "float[?,8] x, float[2,?] state", "float[?,10] y")
     result = kit.compare(path, path)
     assert result.ok and len({trial.batch for trial in result.trials}) > 2
+
+
+def test_a_model_that_refuses_drawn_data_gets_its_example_scaled(traced):
+    def symmetric_only(m, x):
+        assert torch.equal(x, x.T)
+        return x * 2
+
+    x = torch.eye(4) + 0.3
+    path = traced(lambda m, x: x * 2, x, axes={})
+    result = kit.compare(Wrapped(symmetric_only), path, x)
+    assert result.ok and "the example times 3" in [trial.label for trial in result.trials]

@@ -1,7 +1,7 @@
 """New input data in the image of an example, varied enough to catch a wrong file."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -39,6 +39,17 @@ def draw_all(
     signature: Signature, sizes: Mapping[str, int], kind: str, rng: np.random.Generator
 ) -> list[np.ndarray]:
     return [draw(_at(t, signature, sizes), t.shape_at(sizes), kind, rng) for t in signature]
+
+
+def with_floats(
+    signature: Signature, arrays: Sequence[np.ndarray], change: Callable[..., np.ndarray]
+) -> list[np.ndarray]:
+    """The arrays, with each that holds floats and is no mask changed."""
+    with np.errstate(all="ignore"):
+        return [
+            np.array(change(array), array.dtype) if t.is_float and t.role != Role.MASK else array
+            for t, array in zip(signature, arrays, strict=True)
+        ]
 
 
 def _at(tensor: TensorSpec, signature: Signature, sizes: Mapping[str, int]) -> TensorSpec:

@@ -45,8 +45,8 @@ class TrialMaker:
     reference: Runner
     signature: Signature
     made_up: bool = field(default=True, kw_only=True)  # False for the user's own data alone
-    # False if the candidate's decisions can only be the reference's, as in an export.
-    watches_candidate: bool = field(default=True, kw_only=True)
+    # The candidate was just captured from the reference, so it has no decisions of its own.
+    is_export: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         self.sizes, self.batch_axis = self.signature.sizes, self.signature.batch
@@ -122,7 +122,7 @@ class TrialMaker:
         if finite and _not_finite(trial.expected) > self._not_finite:
             raise RunError("runtimes don't agree on where NaN and Inf spread")
         turned = self.reach.add(0, [*decisions, *_responses(trial)], sizes)
-        if self.watches_candidate:
+        if not self.is_export:
             turned |= self.reach.add(1, self._sides[1].decisions(arrays), sizes)
         for index, tensor in enumerate(self.signature):
             if tensor.role == Role.TOKEN_IDS:
@@ -133,7 +133,8 @@ class TrialMaker:
 def _responses(trial: Trial) -> Iterator[Decision]:
     """An output that never changes is a threshold that was never crossed."""
     for index, output in enumerate(trial.expected):
-        values = np.unique(output.flat[:: output.size // 64 + 1]).astype(str)
+        some = np.unique(output.flat[:: output.size // 64 + 1])
+        values = (some + 0 if some.dtype.kind == "f" else some).astype(str)  # -0 becomes 0
         yield Decision(
             ("output", index), "threshold", "", frozenset(values[:2] if output.size else ["empty"])
         )

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
 
 from kit.core.signature import Role, Signature
 from kit.parity.trials.aims import AIMS
@@ -14,6 +17,7 @@ from kit.parity.trials.data import (
     SIMILAR,
     SMALL,
     WIDE,
+    with_floats,
 )
 from kit.parity.trials.maker import EXAMPLE, Trial, TrialMaker
 from kit.parity.trials.roles import completed
@@ -70,6 +74,13 @@ class Plan(TrialMaker):
             if (trials := self.at_some_size(kind)) is None and kind not in (SMALL, WIDE):
                 self.refused.append(Trial(kind, self.sizes, [], []).label)
             yield from trials or ()
+        if self.refused:  # such as a matrix that must be positive definite, which scaling keeps
+            for factor in (0.5, 3):
+                scaled = with_floats(
+                    self.signature, self.signature.examples, partial(np.multiply, factor)
+                )
+                with suppress(RunError):
+                    yield self.trial(f"the example times {factor}", self.sizes, scaled)[0]
 
     def _other_sizes(self, batch_kind: str) -> Iterator[Trial]:
         batch, small = self.batch_axis, self.small

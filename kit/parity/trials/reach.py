@@ -1,12 +1,14 @@
 """Which sides of each decision the trials have reached, and what might reach the others."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from kit.core.signature import Role, Signature
+from kit.parity.trials.data import with_floats
 from kit.runtimes.runner import Decision
 
 Sizes = Mapping[str, int]
@@ -93,32 +95,27 @@ class Reach:
     ) -> Iterator[tuple[str, list[np.ndarray]]]:
         """Data that ordinary draws don't come near, with its label."""
 
-        def with_floats(change: Callable[..., np.ndarray]) -> list[np.ndarray]:
-            with np.errstate(all="ignore"):
-                return [
-                    np.array(change(a), a.dtype) if t.is_float and t.role != Role.MASK else a
-                    for t, a in zip(signature, base, strict=True)
-                ]
+        changed = partial(with_floats, signature, base)
 
         def some(value: float) -> list[np.ndarray]:
             def change(array: np.ndarray) -> np.ndarray:
                 places = rng.permutation(array.size).reshape(array.shape) <= array.size // 4
                 return np.where(places, value, array)
 
-            return with_floats(change)
+            return changed(change)
 
         for factor in _FACTORS + _FOR_BRANCHES * bool(self.one_sided("branch")):
             if factor:
-                yield f"data times {factor:g}", with_floats(lambda array, k=factor: array * k)
+                yield f"data times {factor:g}", changed(lambda array, k=factor: array * k)
             else:
-                yield "zeros", with_floats(np.zeros_like)
+                yield "zeros", changed(np.zeros_like)
         tests = (seen.decision for seen in self.one_sided("branch", "threshold"))
         if any(test.inputs and test.constant is None for test in tests):
             yield from ((f"data with {v}", some(float(v))) for v in ("NaN", "Inf", "-Inf"))
         yield "data with zeros", some(0)
         wanted = set(filter(None, (s.decision.constant for s in self.one_sided("threshold"))))
         for value in [1, *sorted(wanted)[:3]]:
-            yield f"data all {value:g}", with_floats(lambda a, k=value: np.full_like(a, k))
+            yield f"data all {value:g}", changed(lambda a, k=value: np.full_like(a, k))
         pairs = [(tensor.role == Role.MASK, a) for tensor, a in zip(signature, base, strict=True)]
         if any(array.dtype.kind in "iu" and not is_mask for is_mask, array in pairs):
             yield "all zeros", [a if is_mask else np.zeros_like(a) for is_mask, a in pairs]

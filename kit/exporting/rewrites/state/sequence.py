@@ -83,9 +83,7 @@ def _together(library: Any, parts: Sequence[Any]) -> Any:
 
 def compare_in_sequence(job: Job, verifier: Verifier, file: OnnxFile) -> Comparison:
     reference = ModelReference(ModelCalls(job))
-    plan = Plan(
-        reference, verifier.plan.signature, verifier.doubtful_sizes, watches_candidate=False
-    )
+    plan = Plan(reference, verifier.plan.signature, verifier.doubtful_sizes, is_export=True)
     try:
         result = judge(plan, FileCalls(file, job), verifier.tolerance)
     except RunError as error:
