@@ -50,7 +50,7 @@ def captured_program(model: Flat, job: Job) -> torch.export.ExportedProgram:
 
 
 class IntricateSizes(Exception):
-    """Padding to whole windows in stage after stage. torch.export would take minutes to hours."""
+    """Padding to whole windows in stage after stage. torch.export would take very long."""
 
 
 def _require_plain_sizes(_name: str, _module: Any, args: Any, _kwargs: Any) -> None:
