@@ -14,7 +14,7 @@ from kit.models.tracing.trace import ShapeTrace as ShapeTrace
 from kit.models.tracing.trace import trace_shapes as trace_shapes
 from kit.parity.compare import compare as compare
 from kit.parity.comparison import Comparison as Comparison
-from kit.parity.tolerance import Tolerance as Tolerance
+from kit.parity.measuring.tolerance import Tolerance as Tolerance
 from kit.precision.result import Precision as Precision
 from kit.repairs.fix import fix as fix
 from kit.repairs.result import Fix as Fix

@@ -16,7 +16,7 @@ from kit.core.specs import shape_text
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.shapes.sizes import furthest_sizes
-from kit.graph.shapes.stored_shapes import store_shapes
+from kit.graph.storing.stored_shapes import store_shapes
 from kit.graph.walk import declare, dims_of, name_nodes, unused_name
 
 Batch = int | Literal["dynamic"]

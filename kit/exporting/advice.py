@@ -17,7 +17,7 @@ from kit.graph.onnx_file import OnnxFile
 from kit.models.calling.escapes import WatchedRunner
 from kit.models.calling.torch_runner import to_array
 from kit.models.watching.reference import ModelReference
-from kit.parity.difference import agree
+from kit.parity.measuring.difference import agree
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError, Runner
 

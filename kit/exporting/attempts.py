@@ -18,7 +18,7 @@ from kit.exporting.rewrites.state.sequence import compare_in_sequence
 from kit.exporting.verifying import BRANCH, Verifier
 from kit.models.calling.borrowing import state_restored
 from kit.models.calling.escapes import traceable_len
-from kit.parity.tolerance import Tolerance
+from kit.parity.measuring.tolerance import Tolerance
 from kit.parity.trials.plan import Plan
 from kit.render.blocks import count
 

@@ -29,7 +29,7 @@ from kit.models.loading.load import load_model
 from kit.models.loading.origin import weights_note
 from kit.models.probing.dynamic import with_dynamic_axes
 from kit.models.probing.example import runner_for
-from kit.parity.tolerance import Tolerance
+from kit.parity.measuring.tolerance import Tolerance
 from kit.parity.trials.plan import Plan
 from kit.parity.trials.samples import Preprocess
 from kit.precision.lowering import Lowering, adopt

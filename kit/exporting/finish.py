@@ -13,7 +13,7 @@ from kit.exporting.job import ROOT, Job
 from kit.exporting.rewrites.record import Rewrite
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.provenance import remove_local_paths, stack_of
-from kit.graph.shapes.stored_shapes import store_shapes
+from kit.graph.storing.stored_shapes import store_shapes
 from kit.graph.walk import all_nodes, unused_name
 
 _WRAPPER_IN_METADATA = re.compile(

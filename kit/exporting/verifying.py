@@ -13,7 +13,7 @@ from kit.models.watching.reference import ModelReference
 from kit.parity.compare import NO_KERNEL, compare_with
 from kit.parity.comparison import Comparison
 from kit.parity.doubts import BRANCH_UNTRIED
-from kit.parity.tolerance import Tolerance
+from kit.parity.measuring.tolerance import Tolerance
 from kit.parity.trials.plan import Plan
 
 BRANCH = (

@@ -9,13 +9,13 @@ from kit.core import progress
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.provenance import source_of
 from kit.parity.comparison import Comparison
-from kit.parity.difference import measure
 from kit.parity.layers.causes import Cause, Suspect, cause_of, describe, swapped_inputs
 from kit.parity.layers.file_pairs import pair_files
 from kit.parity.layers.onset import find_onset
 from kit.parity.layers.rows import LayerComparison
 from kit.parity.layers.tapped import Tapped
-from kit.parity.tolerance import tolerance_for
+from kit.parity.measuring.difference import measure
+from kit.parity.measuring.tolerance import tolerance_for
 from kit.parity.trials.maker import Trial
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import RunError, Runner

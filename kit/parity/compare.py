@@ -10,8 +10,8 @@ from kit.graph.walk import all_tensors, dtype_name
 from kit.parity.by_layer import add_layers
 from kit.parity.comparison import Comparison
 from kit.parity.judge import judge
+from kit.parity.measuring.tolerance import Tolerance
 from kit.parity.sides import reference_side
-from kit.parity.tolerance import Tolerance
 from kit.parity.trials.plan import Plan
 from kit.parity.trials.samples import Preprocess, Samples
 from kit.render.calls import recorded

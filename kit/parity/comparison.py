@@ -9,45 +9,16 @@ import numpy as np
 from kit.core.errors import KitError, did_you_mean
 from kit.core.source import SourceLine
 from kit.core.specs import shape_text
-from kit.parity.difference import Difference
 from kit.parity.layers.causes import Cause
 from kit.parity.layers.rows import LayerComparison
-from kit.parity.tolerance import Tolerance
+from kit.parity.measuring.difference import OutputComparison, TrialResult
 from kit.parity.trials.maker import Trial
 from kit.parity.worst_samples import SampleResult, worst_table
 from kit.render.blocks import Block, Fields, Folded, Note, Plot, Table, Verdict, count
-from kit.render.result import NOT_JSON, Result, Status
+from kit.render.result import NOT_JSON, Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-@dataclass(kw_only=True)
-class OutputComparison(Difference):
-    """One output, with the figures of the trial on which it did worst."""
-
-    name: str
-    status: Status
-    dtype: str
-    tolerance: Tolerance
-    trial: str
-    reference: np.ndarray = field(metadata=NOT_JSON, repr=False)
-    candidate: np.ndarray = field(metadata=NOT_JSON, repr=False)
-    # How far the reference moves by its own rounding. It is measured only where that matters.
-    noise_floor: float | None = None
-    undecided: int = 0  # values that ties, rounding or chance decide, and that weren't judged
-    used: np.ndarray | None = field(default=None, metadata=NOT_JSON, repr=False)  # by element
-
-
-@dataclass
-class TrialResult:
-    label: str
-    sizes: dict[str, int]
-    batch: int | None
-    problem: str = ""
-    tolerance_used: dict[str, float] = field(default_factory=dict)  # by output
-    own_data: bool = False
-    top1_agreement: dict[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(repr=False, eq=False)
@@ -122,7 +93,7 @@ class Comparison(Result):
         """Four plots of one output: errors, values, where the error lies, and error by batch."""
         from kit.parity.plots import overview
 
-        return overview(self, self.output(output))
+        return overview(self.output(output), self.trials, self.reference, self.candidate)
 
     def summary(self) -> list[Block]:
         diverging = next((row for row in self.layers if row.verdict == "diverges"), None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kit.core.signature import Role
 from kit.core.source import SourceLine
 from kit.parity.comparison import Comparison
-from kit.parity.difference import agree
+from kit.parity.measuring.difference import agree
 from kit.parity.trials.data import integer_range
 from kit.parity.trials.plan import Plan
 from kit.parity.trials.reach import Seen

@@ -6,11 +6,11 @@ import numpy as np
 
 from kit.core.source import SourceLine
 from kit.parity import doubts
-from kit.parity.comparison import Comparison, OutputComparison, TrialResult
-from kit.parity.difference import measure
+from kit.parity.comparison import Comparison
 from kit.parity.interface import align
+from kit.parity.measuring.difference import OutputComparison, TrialResult, measure
+from kit.parity.measuring.tolerance import EXACT
 from kit.parity.outputs import Examiner, Tolerances
-from kit.parity.tolerance import EXACT
 from kit.parity.trials.maker import Trial
 from kit.parity.trials.plan import Plan
 from kit.parity.worst_samples import results_for

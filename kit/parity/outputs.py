@@ -7,11 +7,17 @@ from dataclasses import asdict
 
 import numpy as np
 
-from kit.parity.comparison import OutputComparison
-from kit.parity.detections import aligned
-from kit.parity.difference import agree, error_between, measure
-from kit.parity.rounding import Doubtful, measure_noise
-from kit.parity.tolerance import EXACT, SampleTolerance, Scales, Tolerance, share, tolerance_for
+from kit.parity.measuring.detections import aligned
+from kit.parity.measuring.difference import OutputComparison, agree, error_between, measure
+from kit.parity.measuring.rounding import Doubtful, measure_noise
+from kit.parity.measuring.tolerance import (
+    EXACT,
+    SampleTolerance,
+    Scales,
+    Tolerance,
+    share,
+    tolerance_for,
+)
 from kit.parity.trials.maker import Trial
 from kit.render.blocks import count
 from kit.runtimes.runner import RunError, Runner

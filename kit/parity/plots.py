@@ -1,13 +1,14 @@
 """Plots of how one output differs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from kit.parity.comparison import Comparison, OutputComparison
-from kit.parity.difference import error_between
-from kit.parity.tolerance import EXACT
+from kit.parity.measuring.difference import OutputComparison, TrialResult, error_between
+from kit.parity.measuring.tolerance import EXACT
 from kit.render.figures import BLUE, INK, RED, new_figure, plain_log_axis
 
 _POINTS = 4000
@@ -15,7 +16,7 @@ _CELLS = 100
 _LOWEST, _HIGHEST = 1e-5, 1e6  # shares of the tolerance beyond these are drawn at the edge
 
 
-def overview(result: Comparison, output: OutputComparison) -> Figure:
+def overview(output: OutputComparison, trials: Sequence[TrialResult], *sides: str) -> Figure:
     with new_figure(9.5, 5.6) as figure:
         figure.suptitle(f"{output.name}, on {output.trial}", x=0.01, ha="left")
         histogram, scatter, heat, batches = figure.subplots(2, 2).flat
@@ -28,9 +29,9 @@ def overview(result: Comparison, output: OutputComparison) -> Figure:
             error = error_between(ours, theirs)
             used = output.tolerance.used(ours, error) if output.used is None else output.used
             _histogram(histogram, used)
-            _scatter(scatter, result, output, used)
+            _scatter(scatter, sides, output, used)
             heat_map(heat, error, "Where the error lies")
-        _by_batch(batches, result, output)
+        _by_batch(batches, trials, output)
     return figure
 
 
@@ -50,7 +51,7 @@ def _histogram(axes: Axes, used: np.ndarray) -> None:
     axes.legend(fontsize=8)
 
 
-def _scatter(axes: Axes, result: Comparison, output: OutputComparison, used: np.ndarray) -> None:
+def _scatter(axes: Axes, sides: Sequence[str], output: OutputComparison, used: np.ndarray) -> None:
     ours, theirs, used = output.reference.ravel(), output.candidate.ravel(), used.ravel()
     spread = np.linspace(0, used.size - 1, min(used.size, _POINTS)).astype(int)
     good, bad = spread[used[spread] <= 1], np.flatnonzero(used > 1)
@@ -61,7 +62,7 @@ def _scatter(axes: Axes, result: Comparison, output: OutputComparison, used: np.
     if axes.dataLim.width > 0:
         middle = float(np.mean(axes.get_xlim()))
         axes.axline((middle, middle), slope=1, color=INK, linewidth=0.6, zorder=0)
-    axes.set(title="Value against value", xlabel=result.reference, ylabel=result.candidate)
+    axes.set(title="Value against value", xlabel=sides[0], ylabel=sides[1])
     axes.legend(loc="upper left", fontsize=8)
 
 
@@ -89,10 +90,10 @@ def heat_map(axes: Axes, error: np.ndarray, title: str) -> None:
         ticks.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 
 
-def _by_batch(axes: Axes, result: Comparison, output: OutputComparison) -> None:
-    batched = any(trial.batch for trial in result.trials)
+def _by_batch(axes: Axes, trials: Sequence[TrialResult], output: OutputComparison) -> None:
+    batched = any(trial.batch for trial in trials)
     worst: dict[int, float] = {}
-    for run, trial in enumerate(result.trials, 1):
+    for run, trial in enumerate(trials, 1):
         key = trial.batch or run
         worst[key] = max(worst.get(key, 0), trial.tolerance_used.get(output.name, np.inf))
     keys = sorted(worst)

@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kit.parity.difference import measure
+from kit.parity.measuring.difference import OutputComparison, measure
 from kit.parity.trials.samples import Batch
 from kit.render.blocks import Block, Table
-
-if TYPE_CHECKING:
-    from kit.parity.comparison import OutputComparison
 
 _SHOWN = 5
 
@@ -29,9 +25,9 @@ class SampleResult:
 
 
 def results_for(
-    batch: Batch, outputs: "Sequence[OutputComparison]", failure: str
+    batch: Batch, outputs: Sequence[OutputComparison], failure: str
 ) -> list[SampleResult]:
-    def one(row: int, name: str, output: "OutputComparison") -> SampleResult:
+    def one(row: int, name: str, output: OutputComparison) -> SampleResult:
         ours, theirs, used = output.reference, output.candidate, output.used
         if ours.shape == theirs.shape and ours.shape[:1] == (batch.rows,):
             ours, theirs = ours[row : row + 1], theirs[row : row + 1]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kit.parity.difference import error_between
 from kit.parity.judge import judge
-from kit.parity.tolerance import SampleTolerance, ordinary, sizes_of
+from kit.parity.measuring.difference import error_between
+from kit.parity.measuring.tolerance import SampleTolerance, ordinary, sizes_of
 from kit.parity.trials.plan import Plan
 from kit.runtimes.runner import RunError, Runner
 

@@ -133,7 +133,7 @@ class _Script:
             if isinstance(value, tuple):
                 return f"({inside}{',' * (len(value) == 1)})"
             return f"[{inside}]"
-        if type(value).__module__ == "kit.parity.tolerance":
+        if type(value).__module__ == "kit.parity.measuring.tolerance":
             return f"kit.Tolerance{dataclasses.astuple(value)}"
         return self._variable(name, value)
 

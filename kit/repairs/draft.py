@@ -12,7 +12,7 @@ from kit.diagnosis.examine import examine
 from kit.diagnosis.report import Report
 from kit.diagnosis.rules import batch as batch_rule
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.shapes.stored_shapes import store_shapes, without_shape
+from kit.graph.storing.stored_shapes import store_shapes, without_shape
 from kit.render.blocks import count, listed
 from kit.repairs import libraries, pinning
 from kit.repairs.mending import BOOKKEEPING, Mender, Picks, in_words, kinds_of

@@ -18,7 +18,7 @@ from kit.render.calls import recorded
 from kit.repairs.draft import Wishes
 from kit.repairs.mending import parse_picks
 from kit.repairs.result import Fix
-from kit.repairs.search import Search
+from kit.repairs.search import DraftSearch
 from kit.runtimes.opening import open_to_run
 
 
@@ -56,7 +56,7 @@ def fix(
 
             reference = load_model(reference)
         with interrupts.never_lost():
-            result = Search(original, wishes, specs, reference, scratch).best(picks)
+            result = DraftSearch(original, wishes, specs, reference, scratch).best(picks)
             staged, lowered = result.path, None
             if lowering and result.status != "failed":
                 lowered = lowering.apply(staged, signature_of(OnnxFile.open(staged)))

@@ -13,7 +13,7 @@ from onnx_ir.passes.common import RemoveInitializersFromInputsPass
 from kit.core.errors import KitError, first_line
 from kit.core.process.quiet import captured
 from kit.graph.onnx_file import SINGLE_FILE_LIMIT, OnnxFile
-from kit.graph.shapes.stored_shapes import store_shapes
+from kit.graph.storing.stored_shapes import store_shapes
 from kit.graph.walk import all_nodes, opsets_of
 from kit.render.blocks import count
 

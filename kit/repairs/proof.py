@@ -14,7 +14,7 @@ from kit.core.errors import KitError
 from kit.core.signature import Signature
 from kit.core.specs import InputSpec
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.shapes.stored_shapes import store_shapes
+from kit.graph.storing.stored_shapes import store_shapes
 from kit.parity.comparison import Comparison
 from kit.parity.judge import judge
 from kit.parity.sides import is_onnx_file, reference_side
@@ -34,7 +34,7 @@ class Verification(NamedTuple):
     comparison: Comparison | None = None
 
 
-class Verifier:
+class FixVerifier:
     """`fixed` is the draft as it was written to disk."""
 
     def __init__(self, original: OnnxFile, draft: Draft, fixed: OnnxFile, scratch: Path) -> None:

@@ -14,14 +14,14 @@ from kit.graph.onnx_file import OnnxFile
 from kit.render.blocks import count
 from kit.repairs.draft import Draft, Wishes
 from kit.repairs.mending import Picks, in_words
-from kit.repairs.proof import Verification, Verifier, same_numbers
+from kit.repairs.proof import FixVerifier, Verification, same_numbers
 from kit.repairs.result import Fix, FixCandidate
 
 _MAX_DRAFTS = 32
 _MAX_DRAFTS_UNAIDED = 6  # with no reference, a draft only has to run
 
 
-class Search:
+class DraftSearch:
     """Each `Fix` that it gives has a file of its own, somewhere in `scratch`."""
 
     def __init__(
@@ -76,7 +76,7 @@ class Search:
             message = f"Not repaired: the result has {count(len(after.errors), 'error')}."
             found = Verification("failed", "none", message)
         else:
-            verifier = Verifier(self.original, draft, fixed, path.parent)
+            verifier = FixVerifier(self.original, draft, fixed, path.parent)
             found = verifier.verify(self.specs, self.reference)
         obstacles = draft.obstacles() if found.status == "failed" else ""
         return draft, Fix(

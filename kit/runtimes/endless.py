@@ -15,7 +15,7 @@ from kit.runtimes.runner import RunError
 _SETTING = "KIT_LOOP_SECONDS"
 
 
-class Stopped(RunError):
+class LoopStopped(RunError):
     """A run was cut short."""
 
 
@@ -31,12 +31,12 @@ def run_watched(session: ort.InferenceSession, feeds: dict[str, Any], file_size:
             run = pool.submit(session.run, None, feeds, options)
             while not wait([run], timeout=0.1).done:
                 if time.monotonic() - start > limit:
-                    raise Stopped(
+                    raise LoopStopped(
                         f"it was stopped after {limit:.0f} s, since a Loop in it may never end. "
                         f"If it only needs longer, set the environment variable {_SETTING}"
                     )
                 if free_memory() < room / 4:  # a Loop keeps what each round gives
-                    raise Stopped("it was stopped, since a Loop in it was filling the memory")
+                    raise LoopStopped("it was stopped, since a Loop in it was filling the memory")
         finally:
             options.terminate = True
     return run.result()

@@ -25,7 +25,7 @@ from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.skim import point_to
 from kit.graph.walk import all_nodes, all_tensors, depending_on_data
 from kit.runtimes import dataflow
-from kit.runtimes.endless import Stopped, run_watched
+from kit.runtimes.endless import LoopStopped, run_watched
 from kit.runtimes.graph_decisions import GraphDecisions
 from kit.runtimes.runner import Clue, Decision, NoKernel, RunError, Runner
 from kit.runtimes.shaking import shaken_copy
@@ -60,7 +60,7 @@ class OrtRunner(Runner):
         self._describe(file)
         self._shaken: OrtRunner | None = None
         self._has_loop = any(node.op_type == "Loop" for node in all_nodes(file.model))
-        self._stopped: Stopped | None = None
+        self._stopped: LoopStopped | None = None
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.enable_cpu_mem_arena = False  # an arena keeps the largest batch's memory
@@ -165,7 +165,7 @@ class OrtRunner(Runner):
             if self._has_loop:
                 return run_watched(self.session, feeds, self.file.size)
             return self.session.run(None, feeds)
-        except Stopped as error:
+        except LoopStopped as error:
             self._stopped = error
             raise
         except KitError:

@@ -5,7 +5,7 @@ from pathlib import Path
 from kit.core.findings import Finding
 from kit.graph.onnx_file import Port
 from kit.parity.judge import judge
-from kit.parity.tolerance import Tolerance
+from kit.parity.measuring.tolerance import Tolerance
 from kit.parity.trials.plan import Plan
 from kit.runtimes.runner import RunError, Runner
 from kit.targets.child import Child

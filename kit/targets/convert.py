@@ -21,8 +21,8 @@ from kit.core.files import (
 from kit.core.process import interrupts
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import publish_model
+from kit.parity.measuring.tolerance import Tolerance
 from kit.parity.sides import is_onnx_file
-from kit.parity.tolerance import Tolerance
 from kit.render.calls import recorded
 from kit.runtimes.opening import open_to_run
 from kit.targets import target_named

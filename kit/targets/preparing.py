@@ -6,7 +6,7 @@ from kit.core.errors import KitError
 from kit.core.findings import Finding
 from kit.diagnosis.report import Report
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.shapes.stored_shapes import store_shapes
+from kit.graph.storing.stored_shapes import store_shapes
 from kit.graph.walk import name_nodes, opsets_of
 from kit.repairs import libraries
 from kit.repairs.mending import BOOKKEEPING, Mender, kinds_of

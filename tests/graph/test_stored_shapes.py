@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.shapes.stored_shapes import store_shapes
+from kit.graph.storing.stored_shapes import store_shapes
 from kit.graph.walk import dims_of
 
 

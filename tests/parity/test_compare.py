@@ -8,8 +8,8 @@ import torch
 from toy_models import graph_file
 
 import kit
-from kit.parity.difference import measure
-from kit.parity.tolerance import tolerance_for
+from kit.parity.measuring.difference import measure
+from kit.parity.measuring.tolerance import tolerance_for
 
 FLOAT32 = tolerance_for(np.dtype("float32"))
 

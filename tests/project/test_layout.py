@@ -12,8 +12,6 @@ FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.glob("kit/**/*.py")
 }
-# A comparison draws itself, with code that reads a comparison.
-ALLOWED = {"kit.parity.plots", "kit.parity.worst_samples"}
 
 
 def imported_by(path):
@@ -34,7 +32,6 @@ def test_no_folder_has_more_than_14_python_files():
 def test_no_modules_import_each_other_in_a_circle():
     imports = {name: FILES.keys() & imported_by(path) for name, path in FILES.items()}
     assert imports["kit.core.files"] >= {"kit.core.errors"}
-    imports["kit.parity.comparison"] -= ALLOWED
     TopologicalSorter(imports).prepare()  # raises CycleError, which lists the circle
 
 

@@ -13,13 +13,13 @@ from kit.exporting.job import Flat, Job
 from kit.exporting.rewrites.lines import Lines
 from kit.exporting.rewrites.loops import Loops
 from kit.exporting.rewrites.numbers import Numbers
-from kit.exporting.rewrites.operators.translating import Operators
+from kit.exporting.rewrites.operators.translating import Translating
 from kit.exporting.rewrites.record import Rewrite
 from kit.exporting.rewrites.rewriter import Rewriter
 from kit.exporting.rewrites.state.carrying import State
 from kit.models.calling.borrowing import state_restored
 
-REWRITERS: tuple[type[Rewriter], ...] = (Operators, Lines, Numbers, Loops, State)
+REWRITERS: tuple[type[Rewriter], ...] = (Translating, Lines, Numbers, Loops, State)
 
 
 class _Rewritten(Flat):

@@ -23,7 +23,7 @@ Site = tuple[Any, int]  # a code object, and an instruction in it
 
 
 @dataclass
-class Decision:
+class Turn:
     source: SourceLine | None
     site: Site
     outcome: bool
@@ -36,7 +36,7 @@ class Decisions(Rewriter):
     def __init__(self, job: Job, forced: Sequence[bool], checks: Mapping[Site, bool]) -> None:
         super().__init__(job)
         self.forced, self.checks = iter(forced), checks
-        self.taken: list[Decision] = []
+        self.taken: list[Turn] = []
         self.outcomes: dict[Any, bool] = {}  # so that one condition never goes both ways
         self.axes: dict[Any, Any] = {}
 
@@ -98,7 +98,7 @@ class Decisions(Rewriter):
         if len(self.taken) == MAX_DECISIONS:
             raise RecursionError(f"Python takes over {MAX_DECISIONS} decisions in one call")
         self.kept.append(condition)
-        self.taken.append(Decision(*_place(), outcome, on_sizes))
+        self.taken.append(Turn(*_place(), outcome, on_sizes))
         return outcome
 
     def on_graph(self, model: ir.Model, kept: list[ir.Value]) -> None:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from kit.exporting.job import Job
-from kit.exporting.rewrites.decisions import Decision
+from kit.exporting.rewrites.decisions import Turn
 from kit.exporting.rewrites.graphs import forget_shapes, made_at, subgraph
 
 
@@ -15,12 +15,12 @@ from kit.exporting.rewrites.graphs import forget_shapes, made_at, subgraph
 class Path:
     model: ir.Model
     conditions: list[ir.Value]  # one for each decision
-    decisions: list[Decision]
+    decisions: list[Turn]
 
 
 @dataclass
 class Fork:
-    decision: Decision
+    decision: Turn
     condition: ir.Value
     if_true: "Fork | Path"
     if_false: "Fork | Path"

@@ -13,7 +13,7 @@ from kit.core.source import is_model_code
 from kit.exporting.exporters import Capture
 from kit.exporting.job import Job
 from kit.exporting.rewrites.capture import REWRITERS, capture_with
-from kit.exporting.rewrites.decisions import Decision, Decisions, Site
+from kit.exporting.rewrites.decisions import Decisions, Site, Turn
 from kit.exporting.rewrites.joining import Fork, Path, joined
 from kit.exporting.rewrites.record import Rewrite
 from kit.exporting.rewrites.sizes import Sizes, job_where
@@ -27,7 +27,7 @@ class _MetACheck(Exception):
 class Paths:
     def __init__(self) -> None:
         self.checks: dict[Site, bool] = {}  # for each, the outcome that doesn't raise
-        self.on_sizes: list[Decision] = []  # of the latest capture
+        self.on_sizes: list[Turn] = []  # of the latest capture
         self.rewrites: list[Rewrite] = []
         self._captures: list[Capture] = []
         self._turning: list[Sizes] = []  # where a decision goes the other way, for the trials
@@ -78,7 +78,7 @@ class Paths:
             tree = Fork(decision, condition, *sides)
         return tree
 
-    def _beyond(self, decision: Decision, *where: Any) -> Fork | Path:
+    def _beyond(self, decision: Turn, *where: Any) -> Fork | Path:
         if decision.source:  # the kit's own decisions about state have none
             self.note(_branch(decision))
         return self._explore(*where)
@@ -109,7 +109,7 @@ class Paths:
         return Path(capture.model, conditions, decisions.taken)
 
 
-def _branch(decision: Decision) -> Rewrite:
+def _branch(decision: Turn) -> Rewrite:
     basis = "a tensor's value" if decision.on_sizes is None else "a dynamic size"
     why = f"Python decides here from {basis}, and a trace keeps only one side"
     return Rewrite("branch", "Both sides were captured, and an If chooses", why, decision.source)

@@ -15,7 +15,7 @@ from kit.graph import walk
 from kit.graph.editing.editor import Editor, names_of, remove
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.shapes.program import Step, in_running_order
-from kit.graph.shapes.stored_shapes import store_shapes
+from kit.graph.storing.stored_shapes import store_shapes
 
 _Arguments = ParamSpec("_Arguments")
 _CHANGES: dict[str, Callable[..., None]] = {}

@@ -21,7 +21,7 @@ from kit.models.calling.torch_runner import TorchRunner, to_array
 from kit.models.watching import state
 from kit.models.watching.decisions import Deciding
 from kit.models.watching.shaking import shaking
-from kit.parity.difference import agree
+from kit.parity.measuring.difference import agree
 from kit.runtimes.runner import Arrays, Decision, RunError, Runner
 
 

@@ -44,7 +44,7 @@ _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "input": "x"}
 _WHY = "the exporters lack it or get it wrong in some uses"
 
 
-class Operators(Rewriter):
+class Translating(Rewriter):
     @contextmanager
     def while_running(self) -> Iterator[None]:
         with ExitStack() as undo:

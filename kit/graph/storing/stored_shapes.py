@@ -15,12 +15,12 @@ from onnx.shape_inference import InferenceError, infer_shapes
 
 from kit.graph.editing.editor import remove
 from kit.graph.onnx_file import OnnxFile
-from kit.graph.shapes.dead_branches import shapes_to_withhold
 from kit.graph.shapes.facts import UNKNOWN, Fact
-from kit.graph.shapes.formulas import Formulas, Series
 from kit.graph.shapes.program import Program
 from kit.graph.shapes.propagation import Run, ShapeEngine
 from kit.graph.shapes.sizes import Sample, furthest_sizes, sample_at, varied_samples
+from kit.graph.storing.dead_branches import shapes_to_withhold
+from kit.graph.storing.formulas import Formulas, Series
 from kit.graph.walk import Dims, declare, dims_of, graphs_in, subgraphs, unused_name
 
 # What exporters and onnx's inference make up for a size that they don't know.

@@ -1,12 +1,13 @@
-"""How two arrays differ."""
+"""How two arrays differ, and the figures that are kept for an output and for a trial."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from kit.core.specs import shape_text
-from kit.parity.tolerance import Tolerance, tolerance_for
+from kit.parity.measuring.tolerance import Tolerance, tolerance_for
+from kit.render.result import NOT_JSON, Status
 
 
 @dataclass
@@ -22,6 +23,34 @@ class Difference:
     top5_agreement: float | None = None
     nan_counts: tuple[int, int] = (0, 0)  # reference, candidate
     inf_counts: tuple[int, int] = (0, 0)
+
+
+@dataclass(kw_only=True)
+class OutputComparison(Difference):
+    """One output, with the figures of the trial on which it did worst."""
+
+    name: str
+    status: Status
+    dtype: str
+    tolerance: Tolerance
+    trial: str
+    reference: np.ndarray = field(metadata=NOT_JSON, repr=False)
+    candidate: np.ndarray = field(metadata=NOT_JSON, repr=False)
+    # How far the reference moves by its own rounding. It is measured only where that matters.
+    noise_floor: float | None = None
+    undecided: int = 0  # values that ties, rounding or chance decide, and that weren't judged
+    used: np.ndarray | None = field(default=None, metadata=NOT_JSON, repr=False)  # by element
+
+
+@dataclass
+class TrialResult:
+    label: str
+    sizes: dict[str, int]
+    batch: int | None
+    problem: str = ""
+    tolerance_used: dict[str, float] = field(default_factory=dict)  # by output
+    own_data: bool = False
+    top1_agreement: dict[str, float | None] = field(default_factory=dict)
 
 
 def error_between(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kit.parity.difference import error_between
-from kit.parity.tolerance import share
+from kit.parity.measuring.difference import error_between
+from kit.parity.measuring.tolerance import share
 from kit.runtimes.runner import SHAKE, RunError
 
 _MOST_RUNS = 16
