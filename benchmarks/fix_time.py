@@ -5,6 +5,7 @@ python benchmarks/fix_time.py [NODES]
 
 import sys
 import tempfile
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -28,16 +29,16 @@ def cpu_seconds() -> float:
 def main(nodes: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         kit.fix(graph(10, Path(folder), "pads"))  # the imports are not timed
+        sizes = count(nodes, 5)  # a new graph each time, so that no answer is remembered
+
+        def timed(verb: Any, fault: str, **options: Any) -> float:
+            path, start = graph(next(sizes), Path(folder), fault), cpu_seconds()
+            assert verb(path, **options).ok or verb is kit.check
+            return cpu_seconds() - start
+
         for name, (fault, options) in JOBS.items():
-            path, start = graph(nodes, Path(folder), fault), cpu_seconds()
-            kit.check(path)
-            check = cpu_seconds() - start
-            status = kit.fix(path, **options).status
-            fix = cpu_seconds() - start - check
-            print(
-                f"{name:<20}check {check:.1f} s, fix {fix:.1f} s, {fix / check:.1f}x, {status}",
-                flush=True,
-            )
+            check, fix = timed(kit.check, fault), timed(kit.fix, fault, **options)
+            print(f"{name:<20}check {check:.1f} s, fix {fix:.1f} s, {fix / check:.1f}x", flush=True)
 
 
 if __name__ == "__main__":

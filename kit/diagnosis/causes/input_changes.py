@@ -101,7 +101,7 @@ class InputChanges:
             facts = {name: self.fact._replace(shape=moved)}
             # A picture has few channels, which shows where they are.
             few, other = (shape[layout.index("C")] <= 4 for layout in (has, wants))
-            effort = 0.6 if few and has_windows else 2.4 if other else 1.6
+            effort = 2.2 if not has_windows else 0.6 if few else 2.4 if other else 1.6
             yield InputChange(name, facts, effort, "input-layout", reason, repairs, suggestion)
 
     def _ranks(self) -> Iterator[InputChange]:
