@@ -168,7 +168,7 @@ def test_a_failure_is_short_and_names_the_line(path):
 
 def test_a_wrong_file_never_takes_the_name_asked_for(path):
     model = Wrapped(lambda m, x: x * 2 if x.sum() > 0 else x * 3)
-    result = kit.export(model, torch.rand(2, 4), path)
+    result = kit.export(model, torch.rand(2, 4), path, rewrite=False)
     assert (result.status, result.path.name) == ("failed", "model.failed.onnx")
     assert "x.sum() > 0" in result.source.code
     assert not path.exists()
@@ -176,7 +176,7 @@ def test_a_wrong_file_never_takes_the_name_asked_for(path):
 
 def test_a_branch_on_a_large_batch_is_caught(path):
     model = Wrapped(lambda m, x: x * 2 if x.shape[0] <= 32 else x * 3)
-    assert not kit.export(model, "2x4", path).ok
+    assert not kit.export(model, "2x4", path, rewrite=False).ok
 
 
 def test_an_interrupt_leaves_the_earlier_file(path):
@@ -236,7 +236,7 @@ def test_a_wrong_large_file_leaves_the_earlier_weights(path, monkeypatch):
     good, x = nn.Linear(64, 64), torch.rand(2, 64)
     assert kit.export(good, x, path, opset=17).ok
     bad = Wrapped(lambda m, x: m.fc(x) if x.sum() > 0 else -m.fc(x), fc=nn.Linear(64, 64))
-    assert_file_gives(kit.export(bad, x, path, opset=17).path, [x], bad(x))
+    assert_file_gives(kit.export(bad, x, path, opset=17, rewrite=False).path, [x], bad(x))
     assert_file_gives(path, [x], good(x))
 
 
