@@ -18,7 +18,6 @@ from kit.exporting.attempts import Attempts
 from kit.exporting.exporters import EXPORTERS
 from kit.exporting.job import Job
 from kit.exporting.result import Export
-from kit.exporting.rewrites.state.values import Snapshot, as_given, snapshot
 from kit.exporting.strategies import best_export
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import check_model_destination, publish_model
@@ -29,6 +28,7 @@ from kit.models.loading.load import load_model
 from kit.models.loading.origin import weights_note
 from kit.models.probing.dynamic import with_dynamic_axes
 from kit.models.probing.example import runner_for
+from kit.models.watching.values import Snapshot, as_given, snapshot
 from kit.parity.measuring.tolerance import Tolerance
 from kit.parity.trials.plan import Plan
 from kit.parity.trials.samples import Preprocess

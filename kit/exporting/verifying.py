@@ -27,7 +27,7 @@ _ADVICE = ((BRANCH_UNTRIED, BRANCH), (NO_KERNEL, RARE_TYPE))
 class Verifier:
     def __init__(self, job: Job, plan: Plan, tolerance: Tolerance | None, log: io.StringIO) -> None:
         self.plan, self.tolerance, self.log = plan, tolerance, log
-        self.runner = job.runner
+        self.runner, self.initial = job.runner, job.initial
         self.watched = WatchedRunner(job.runner)
         self.doubtful_sizes: list[dict[str, int]] = []  # one exporter's doubts hold for the next
 
@@ -37,7 +37,7 @@ class Verifier:
             self.doubtful_sizes += [own] * (own not in [{}, *self.doubtful_sizes])
 
     def compared(self, file: OnnxFile) -> Comparison:
-        reference = ModelReference(self.runner)
+        reference = ModelReference(self.runner, self.initial)
         plan = Plan(reference, self.plan.signature, self.doubtful_sizes, is_export=True)
         return compare_with(plan, file, self.tolerance)[0]
 

@@ -9,11 +9,12 @@ from torch import nn
 
 from kit.core.signature import Signature
 from kit.graph.onnx_file import OnnxFile
-from kit.models.calling.borrowing import borrowed, parameters_of
+from kit.models.calling.borrowing import borrowed, parameters_of, unwrap
 from kit.models.loading.load import load_model
 from kit.models.loading.origin import weights_note
 from kit.models.probing.example import runner_for
 from kit.models.watching.reference import ModelReference
+from kit.models.watching.values import snapshot
 from kit.parity.interface import paired
 from kit.parity.trials.file_inputs import axis_names, signature_of
 
@@ -23,11 +24,13 @@ def model_side(
     side: Any, file: OnnxFile, inputs: Any
 ) -> Iterator[tuple[ModelReference, Signature]]:
     """The borrowed model's runner, and its inputs with the axes that the file leaves dynamic."""
-    with borrowed(load_model(side) if isinstance(side, str | Path) else side) as model:
+    given = load_model(side) if isinstance(side, str | Path) else side
+    initial = snapshot(unwrap(given))
+    with borrowed(given) as model:
         runner = runner_for(model, _declared_by(file, model) if inputs is None else inputs)
         order = paired(runner.signature.names, [port.name for port in file.inputs])
         axes = [axis_names(file.inputs[place]) for place in order] if order else None
-        reference = ModelReference(runner)
+        reference = ModelReference(runner, initial)
         reference.weights_note = weights_note(model)
         yield reference, runner.signature.freed(axes).with_usual_batch()
 

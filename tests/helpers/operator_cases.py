@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import fft, linalg, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from kit.exporting.rewrites.operators.translating import Operators
+from kit.exporting.rewrites.operators.translating import Translating
 from kit.models.calling import trees
 
 
@@ -44,7 +44,7 @@ class Calls(nn.Module):
 
 class Translated(Calls):
     def forward(self, *inputs):
-        rewriter = Operators(None)
+        rewriter = Translating(None)
         with rewriter.while_running():
             results = super().forward(*inputs)
         self.report(rewriter.done)
@@ -60,7 +60,7 @@ def translate(cases):
         example = cases.draw(*cases.sizes[0])
         program = torch.export.export(model, example, dynamic_shapes=(shapes,), strict=False)
     return torch.onnx.export(
-        program, custom_translation_table=Operators(None).translations(), verbose=False
+        program, custom_translation_table=Translating(None).translations(), verbose=False
     ), {rewrite.what.split()[0] for rewrite in done}
 
 

@@ -332,3 +332,14 @@ def test_a_model_that_refuses_drawn_data_gets_its_example_scaled(traced):
     path = traced(lambda m, x: x * 2, x, axes={})
     result = kit.compare(Wrapped(symmetric_only), path, x)
     assert result.ok and "the example times 3" in [trial.label for trial in result.trials]
+
+
+def test_what_the_first_call_sets_for_good_is_state(traced):
+    def centred(m, x):
+        m.centre = vars(m).get("centre", x.mean())
+        return x - m.centre
+
+    x = torch.randn(2, 4)
+    centre = x.mean()
+    result = kit.compare(Wrapped(centred), traced(lambda m, x: x - centre, x), x)
+    assert (result.status, result.state) == ("inconclusive", ["centre"])

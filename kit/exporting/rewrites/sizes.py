@@ -12,8 +12,8 @@ import torch
 from kit.core.errors import KitError
 from kit.exporting.job import Job
 from kit.exporting.rewrites.decisions import axis_symbol
-from kit.exporting.rewrites.state.values import as_given
 from kit.models.calling.torch_runner import to_array
+from kit.models.watching.values import as_given
 
 Sizes = dict[str, int]
 _CALLS = 8  # of the model, in search of one size that it takes

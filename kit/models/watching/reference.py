@@ -21,6 +21,7 @@ from kit.models.calling.torch_runner import TorchRunner, to_array
 from kit.models.watching import state
 from kit.models.watching.decisions import Deciding
 from kit.models.watching.shaking import shaking
+from kit.models.watching.values import Snapshot, as_given, snapshot
 from kit.parity.measuring.difference import agree
 from kit.runtimes.runner import Arrays, Decision, RunError, Runner
 
@@ -28,7 +29,8 @@ from kit.runtimes.runner import Arrays, Decision, RunError, Runner
 class ModelReference(Runner):
     label = TorchRunner.label
 
-    def __init__(self, runner: TorchRunner) -> None:
+    def __init__(self, runner: TorchRunner, initial: Snapshot | None = None) -> None:
+        """`initial` is the model as it was before any call."""
         self.runner, self.model = runner, runner.model
         self.input_names, self.output_names = runner.inputs.tensors.names, runner.output_names
         inputs = [Port(tensor.name, tensor.dtype, None) for tensor in runner.inputs.tensors]
@@ -38,7 +40,8 @@ class ModelReference(Runner):
         self.stored_types = {dtype_name(weight.dtype) for weight in weights_of(self.model)}
         tables = (m.weight for m in self.model.modules() if isinstance(m, nn.Embedding))
         self.weights = _count(self.model.parameters()) - _count(tables)
-        self._first_state = state.fingerprints(self.model)
+        self._initial = snapshot(self.model) if initial is None else initial
+        self._first_state = {place: state.fingerprint(v) for place, v in self._initial.items()}
         self._length_readers: dict[int, dict[str, Any]] = {}
 
     def footprint(self, shapes: Shapes) -> Footprint:
@@ -96,7 +99,7 @@ class ModelReference(Runner):
         return [to_array(tensor) for _, tensor in trees.result_leaves(result)]
 
     def state(self, first: Arrays, second: Arrays) -> list[str]:
-        """A cache is filled once for one size of input. State goes on changing."""
+        """A cache is filled once for one size of input. State follows the data, or the count."""
         if not state.changed(self._first_state, state.fingerprints(self.model)):
             return []
 
@@ -111,11 +114,22 @@ class ModelReference(Runner):
             warm = state.fingerprints(self.model)
             self.run(second)
             moving = state.changed(warm, state.fingerprints(self.model))
+            moving += [
+                place for place in self._set_by_first_call(first, second) if place not in moving
+            ]
             found = [place for place in moving[:16] if state.matters(self.model, place, answer)]
             if moving and not found and not self.random_outputs and answer() != answer():
                 found = moving
             return [".".join(filter(None, place)) for place in found]
         return []
+
+    def _set_by_first_call(self, *inputs: Arrays) -> list[state.Place]:
+        left = []
+        for arrays in inputs:
+            with as_given(self.model, self._initial):
+                self.run(arrays)
+                left.append(state.fingerprints(self.model))
+        return state.changed(*left)
 
 
 def _count(weights: Any) -> int:

@@ -15,8 +15,8 @@ import torch
 from kit.core.source import SourceLine
 from kit.exporting.rewrites.record import Rewrite
 from kit.exporting.rewrites.rewriter import Rewriter
-from kit.exporting.rewrites.state import values
 from kit.models.calling import torch_internals
+from kit.models.watching import values
 from kit.models.watching.state import Place, attributes, mapped
 
 METADATA_KEY = "kit.state"

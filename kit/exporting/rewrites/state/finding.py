@@ -12,13 +12,13 @@ from kit.core.limits import MAX_PATHS
 from kit.exporting.job import Job
 from kit.exporting.rewrites.record import Carried, StatePair
 from kit.exporting.rewrites.sizes import general_job
-from kit.exporting.rewrites.state import values
 from kit.exporting.rewrites.state.carrying import as_tensor
 from kit.exporting.rewrites.state.sequence import for_call
-from kit.exporting.rewrites.state.values import Snapshot
 from kit.graph.walk import unused_name
 from kit.models.calling.torch_runner import to_array
+from kit.models.watching import values
 from kit.models.watching.state import Place, attributes, fingerprint, matters
+from kit.models.watching.values import Snapshot
 from kit.runtimes.runner import RunError
 
 _FEW_CALLS = 4

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from kit.exporting.job import Job
-from kit.exporting.rewrites.state import values
 from kit.exporting.verifying import Verifier
 from kit.graph.onnx_file import OnnxFile
 from kit.models.calling import trees
 from kit.models.calling.torch_runner import TorchRunner
+from kit.models.watching import values
 from kit.models.watching.reference import ModelReference
 from kit.parity.comparison import Comparison
 from kit.parity.judge import judge
