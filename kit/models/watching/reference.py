@@ -21,6 +21,7 @@ from kit.models.calling.torch_runner import TorchRunner, to_array
 from kit.models.watching import state
 from kit.models.watching.decisions import Deciding
 from kit.models.watching.shaking import shaking
+from kit.models.watching.state import Place
 from kit.models.watching.values import Snapshot, as_given, snapshot
 from kit.parity.measuring.difference import agree
 from kit.runtimes.runner import Arrays, Decision, RunError, Runner
@@ -123,7 +124,7 @@ class ModelReference(Runner):
             return [".".join(filter(None, place)) for place in found]
         return []
 
-    def _set_by_first_call(self, *inputs: Arrays) -> list[state.Place]:
+    def _set_by_first_call(self, *inputs: Arrays) -> list[Place]:
         left = []
         for arrays in inputs:
             with as_given(self.model, self._initial):
