@@ -343,3 +343,9 @@ def test_what_the_first_call_sets_for_good_is_state(traced):
     centre = x.mean()
     result = kit.compare(Wrapped(centred), traced(lambda m, x: x - centre, x), x)
     assert (result.status, result.state) == ("inconclusive", ["centre"])
+
+
+def test_integers_that_are_divided_are_also_tried_below_zero(traced):
+    model, x = Wrapped(lambda m, x: x % 3), torch.randint(2, 9, (2, 6))
+    assert kit.compare(model, traced(model, x), x).ok
+    assert kit.compare(model, traced(lambda m, x: x.fmod(3), x), x).status == "failed"

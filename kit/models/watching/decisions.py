@@ -20,7 +20,10 @@ _COMPARES = {"gt", "ge", "lt", "le", "eq", "ne", "greater", "less", "greater_equ
 _TESTS = {"isnan", "isinf", "isfinite", "isposinf", "isneginf"}
 _CLIPS = {"clamp", "clip", "clamp_min", "clamp_max", "hardtanh", "threshold", "maximum", "minimum"}
 _CLIPS |= {"hardshrink", "softshrink", "max", "min"}
+_FIXED_CLIPS: dict[str, tuple[int, ...]]
 _FIXED_CLIPS = {"relu6": (0, 6), "hardswish": (-3, 3), "hardsigmoid": (-3, 3)}
+# Runtimes disagree on which way a negative quotient is rounded.
+_FIXED_CLIPS |= dict.fromkeys(("mod", "remainder", "fmod", "floordiv", "floor_divide"), (0,))
 _MOST_REPEATS = 32  # of one line that are told apart
 
 
