@@ -1,5 +1,6 @@
 """Every verb but `lab`: what it calls, what it is for, and its options."""
 
+import argparse
 import pkgutil
 from collections.abc import Callable
 from typing import Any
@@ -63,6 +64,7 @@ VERBS = (
         option("--dynamic", action="append", metavar="AXES", help=_AXES_HELP),
         OPSET,
         option("--exporter", choices=["dynamo", "torchscript"], help="use only this one"),
+        option("--cache", action=argparse.BooleanOptionalAction, help="a text model's cache"),
         option("--no-rewrite", dest="rewrite", action="store_false", help="export code as it is"),
         *shared.PRECISION,
         shared.VERBOSE,

@@ -9,6 +9,7 @@ MAX_LOOP_SECONDS = 20  # for one run of a graph with a Loop, and one more for ea
 MAX_PATHS = 16  # through a model's Python, when each is captured and joined under an If
 MAX_DECISIONS = 200  # on one of those paths
 
+MAX_RECORDED_CALLS, MAX_RECORDED_BYTES = 64, 2**28  # after which calls are only counted
 MAX_SPEC_CHARACTERS = 10_000  # in one line of typed shapes
 MAX_ELEMENTS = 2**40  # in one typed shape, whether or not it will be filled with numbers
 MAX_CFG_BYTES = 2**22

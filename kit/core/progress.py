@@ -9,9 +9,12 @@ from contextvars import ContextVar
 Listener = Callable[[str], None]
 _listener: ContextVar[Listener | None] = ContextVar("progress", default=None)
 
+latest: ContextVar[str] = ContextVar("step", default="")
+
 
 def step(text: str) -> None:
     """Say what is starting now."""
+    latest.set(text)
     if listener := _listener.get():
         listener(text)
 

@@ -59,6 +59,7 @@ class TensorSpec:
     example: np.ndarray = field(
         default_factory=lambda: np.empty(0), repr=False, metadata={"json": False}
     )
+    recorded: tuple[np.ndarray, ...] = field(default=(), repr=False, metadata={"json": False})
 
     @property
     def is_float(self) -> bool:
@@ -153,6 +154,13 @@ class Signature(tuple[TensorSpec, ...]):
         return [tensor.example for tensor in self]
 
     @property
+    def recorded(self) -> list[list[np.ndarray]]:
+        """The arrays of each real call that was recorded, and that the dynamic axes allow."""
+        calls = map(list, zip(*(tensor.recorded for tensor in self), strict=False))
+        pairs = ((call, [array.shape for array in call]) for call in calls)
+        return [call for call, shapes in pairs if self.shapes_at(self.sizes_in(shapes)) == shapes]
+
+    @property
     def sizes(self) -> dict[str, int]:
         """Of each dynamic axis, in the example."""
         return self.sizes_in(self.shapes)
@@ -180,8 +188,10 @@ class Signature(tuple[TensorSpec, ...]):
 
     def moved(self, sizes: Mapping[str, int], changes: Mapping[str, int]) -> dict[str, int]:
         """`sizes` with some changed, and with the axes that follow those changed as well."""
-        moved = dict(sizes)
+        moved, led = dict(sizes), {axis.symbol for t in self for axis in t.axes if axis.follows}
         for name, size in changes.items():
+            if name in led and not self.followers(name):  # it has no size of its own
+                continue
             for axis, factor in ({name: 1.0} | self.followers(name)).items():
                 moved[axis] += round(factor * (size - sizes[name]))
         return moved

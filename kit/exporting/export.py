@@ -5,37 +5,29 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from kit.core import progress
 from kit.core.errors import ExportError, KitError
-from kit.core.files import PathLike, as_path, failed_path, staging, unquote
+from kit.core.files import PathLike, as_path, failed_path, put_in_place, staging, unquote
 from kit.core.process import interrupts
-from kit.core.process.memory import TooLarge
 from kit.core.signature import Role, Signature, TensorSpec
-from kit.exporting.advice import BATCH_OF_ONE
-from kit.exporting.attempts import Attempts
 from kit.exporting.exporters import EXPORTERS
-from kit.exporting.job import Job
+from kit.exporting.generation.files import share_weights
+from kit.exporting.generation.with_cache import exported_with_cache, first_call
+from kit.exporting.one_file import OneFile
 from kit.exporting.result import Export
-from kit.exporting.strategies import best_export
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import check_model_destination, publish_model
-from kit.graph.walk import unused_name
 from kit.models.calling.borrowing import borrowed, unwrap
-from kit.models.calling.torch_runner import TorchRunner
+from kit.models.calling.recording import Calls
+from kit.models.generating import generates
 from kit.models.loading.load import load_model
 from kit.models.loading.origin import weights_note
-from kit.models.probing.dynamic import with_dynamic_axes
-from kit.models.probing.example import runner_for
-from kit.models.watching.values import Snapshot, as_given, snapshot
 from kit.parity.measuring.tolerance import Tolerance
-from kit.parity.trials.plan import Plan
 from kit.parity.trials.samples import Preprocess
 from kit.precision.lowering import Lowering, adopt
 from kit.render.calls import recorded
+from kit.render.result import worst
 from kit.repairs.libraries import parse_opset
-from kit.runtimes.runner import RunError
 
 
 @recorded
@@ -53,6 +45,7 @@ def export(
     preprocess: Preprocess | None = None,
     keep_fp32: Iterable[str] = (),
     rewrite: bool = True,
+    cache: bool | None = None,
 ) -> Export:
     """Export `model` to one ONNX file, and verify it on new data at other sizes.
 
@@ -60,7 +53,8 @@ def export(
     Raises ExportError if no file could be written at all. `exporter` is "dynamo" or "torchscript";
     by default, both are tried. With `precision` "fp16" or "int8", the verified file is then
     converted, but for the layers in `keep_fp32`, and judged on any `calibration` data. Code that
-    can't be exported as it stands is rewritten in the graph, unless `rewrite` is False.
+    can't be exported as it stands is rewritten in the graph, unless `rewrite` is False. `cache`
+    says whether a model that generates text gets its key-value cache. By default its inputs decide.
     """
     if exporter not in (None, *EXPORTERS):
         raise KitError(f"exporter is {' or '.join(EXPORTERS)}, not {exporter!r}.")
@@ -70,27 +64,53 @@ def export(
     check_model_destination(destination)
     with progress.shown(), staging(destination) as scratch:
         loaded = load_model(model) if isinstance(model, str | Path) else model
-        initial = snapshot(unwrap(loaded))
-        with borrowed(loaded) as module, interrupts.never_lost():
-            job, plan = _prepare(module, inputs, dynamic, opset, scratch, initial)
-            job.exporter = exporter
-            result = best_export(Attempts(job, plan, tolerance), rewrite)
-            if lowering and result.status != "failed":
-                _lower(result, lowering, plan)
-        final = failed_path(destination) if result.status == "failed" else destination
-        publish_model(result.path, final)
-    result.path = final
-    result.notes += filter(None, [job.runner.entry.note])
+        method = inputs.made[0].method if isinstance(inputs, Calls) and inputs.made else "forward"
+        with borrowed(loaded, method) as module, interrupts.never_lost():
+            one_file = OneFile(opset, exporter, tolerance, rewrite, scratch)
+            result = _exported(module, inputs, dynamic, cache, one_file)
+            for part in filter(None, [result.encoder, result]):
+                if lowering and result.status != "failed":
+                    _lower(part, lowering, one_file.signatures[part])
+                    result.status = worst([result.status, part.status])
+        _publish(result, failed_path(destination) if result.status == "failed" else destination)
     result.message = f"{result.message} {weights_note(module)}".strip()
     return result
 
 
-def _lower(result: Export, lowering: Lowering, plan: Plan) -> None:
+def _exported(
+    model: Any, inputs: Any, dynamic: Any, cache: bool | None, one_file: OneFile
+) -> Export:
+    """A model that generates gets its cache, unless its inputs show that it is used without."""
+    if not generates(model):
+        if cache:
+            raise KitError("cache=True needs `generate`. Pass this model's cache among its inputs.")
+        return one_file.export(model, inputs, dynamic)
+    arguments, why = first_call(model, inputs), "Pass cache=True to export it for generation."
+    has_cache = any(hasattr(value, "get_seq_length") for value in arguments.values())
+    is_implied = has_cache or (inputs is None and dynamic == "batch")
+    if cache or (cache is None and is_implied):
+        try:
+            result = exported_with_cache(model, arguments, one_file)
+            if cache or inputs is not None or result.status != "failed":
+                return result
+            why = f"With it: {result.message}"
+        except ExportError as error:
+            if cache:
+                raise
+            why = f"With it, the export failed: {error.reason.rstrip('.')}."
+    result = one_file.export(model, inputs, dynamic)
+    if not result.state and result.status != "failed":
+        result.message += f" The key-value cache is left out. {why}"
+    return result
+
+
+def _lower(result: Export, lowering: Lowering, signature: Signature) -> None:
     state = [
         TensorSpec(pair.input, (), pair.initial.dtype.name, role=Role.STATE).holding(pair.initial)
         for pair in result.state
+        if pair.input not in signature.names
     ]
-    signature = Signature([*plan.signature.freed(None), *state]) if state else plan.signature
+    signature = Signature([*signature.freed(None), *state]) if state else signature
     adopt(result, lowering.apply(result.path, signature))
     lowered = OnnxFile.open(result.path)
     result.size, result.nodes = result.path.stat().st_size, len(lowered.model.graph.node)
@@ -98,65 +118,19 @@ def _lower(result: Export, lowering: Lowering, plan: Plan) -> None:
         result.stage = "precision"
 
 
+def _publish(result: Export, final: Path) -> None:
+    if encoder := result.encoder:
+        check_model_destination(beside_it := final.with_suffix(".encoder.onnx"))
+        if weights := share_weights([result.path, encoder.path], final):
+            put_in_place(weights, final.with_name(weights.name))
+            result.notes.append(f"Both files read weights from {weights.name}. Keep it with them.")
+        publish_model(encoder.path, beside_it)
+        encoder.path = beside_it
+    publish_model(result.path, final)
+    result.path = final
+
+
 def default_path(model: Any) -> Path:
     named = isinstance(model, str | Path)
     name = re.split(r"[:/\\]", unquote(str(model)))[-1] if named else type(unwrap(model)).__name__
     return Path(re.sub(r"[^\w.-]+", "_", name).lower() + ".onnx")
-
-
-def _prepare(
-    model: Any, inputs: Any, dynamic: Any, opset: int | None, scratch: Path, initial: Snapshot
-) -> tuple[Job, Plan]:
-    progress.step("Running the model")
-    runner = runner_for(model, inputs)
-    if not runner.output_paths:
-        raise ExportError("input", "the model returns no tensor, so there is nothing to export")
-    signature = with_dynamic_axes(runner, dynamic)
-    axes = [tensor.dynamic for tensor in signature]
-    taken: set[str] = set()
-    input_names = [unused_name(tensor.name, taken) for tensor in signature]
-    output_names = [
-        unused_name(f"{n}_out" if n in taken else n, taken) for n in runner.output_names
-    ]
-    tensors = tuple(runner.tensors(_enlarged(runner, signature, initial)))
-    job = Job(runner, tensors, axes, input_names, output_names, opset, scratch, initial=initial)
-    if any(
-        tensor.shape != given.shape
-        for tensor, given in zip(tensors, runner.inputs.values, strict=True)
-    ):
-        job.enlarged = "on a larger example"
-    return job, Plan(runner, signature)
-
-
-def _enlarged(runner: TorchRunner, signature: Signature, initial: Snapshot) -> list[np.ndarray]:
-    """The example with its dynamic axes at 2 or more, since exporters take a 1 for a constant."""
-    arrays = signature.examples
-    ones = {name for name, size in signature.sizes.items() if size == 1}
-    for name in sorted(ones):
-        larger = []
-        for tensor, array in zip(signature, arrays, strict=True):
-            repeats = [2 if tensor.dynamic.get(axis) == name else 1 for axis in range(array.ndim)]
-            larger.append(np.tile(array, repeats))
-        try:
-            _run_from_any_state(runner, larger, initial)
-            arrays = larger
-        except TooLarge as error:
-            advice = f"use a smaller one, or keep {name} fixed: a dynamic axis is exported at 2"
-            raise TooLarge(error.what, error.shortage, advice) from error
-        except RunError as error:
-            if name == signature.batch:
-                raise ExportError(
-                    "input",
-                    f"the model itself runs only at batch 1. At batch 2: {error}",
-                    error.source,
-                    BATCH_OF_ONE,
-                ) from error
-    return arrays
-
-
-def _run_from_any_state(runner: TorchRunner, arrays: list[np.ndarray], initial: Snapshot) -> None:
-    try:
-        runner.run(arrays)
-    except RunError:  # what the example's call left behind may have the example's size
-        with as_given(runner.model, initial):
-            runner.run(arrays)

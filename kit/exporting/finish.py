@@ -29,6 +29,9 @@ def write(model: ir.Model, job: Job, path: Path) -> list[str]:
     _restore_unused_inputs(model.graph, job)
     _rename(model, job)
     _name_axes(model.graph, job)
+    if job.last_edit:
+        job.last_edit(model.graph)
+        NameFixPass()(model)
     draft = job.scratch / "draft.onnx"
     ir.save(model, draft, external_data="draft.weights")
     return store(OnnxFile.open(draft), job, path)

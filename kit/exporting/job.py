@@ -1,16 +1,16 @@
 """What an exporter is asked to do."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
 import torch
 from torch import nn
 
 from kit.exporting.rewrites.record import Carried
 from kit.models.calling import trees
-from kit.models.calling.adapters import entry_point
 from kit.models.calling.torch_runner import TorchRunner
 
 ROOT = "kit_root"  # the model's name inside the wrapper, removed from the file afterwards
@@ -23,11 +23,10 @@ class Flat(nn.Module):
         super().__init__()
         self.add_module(ROOT, runner.model)
         self.training = False
-        self._arguments_with, self._paths = runner.inputs.arguments_with, runner.output_paths
+        self._call_on, self._paths = runner.inputs.call, runner.output_paths
 
     def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
-        args, kwargs = self._arguments_with(tensors)
-        result = entry_point(getattr(self, ROOT)).call(*args, **kwargs)
+        result = self._call_on(getattr(self, ROOT), tensors)
         return tuple(trees.at(result, path) for path in self._paths)
 
     def train(self, mode: bool = True) -> "Flat":
@@ -48,6 +47,7 @@ class Job:
     patient: bool = False  # go on capturing, however long the formulas for sizes grow
     length_readers: Sequence[dict[str, Any]] = ()  # globals of code whose len() stays dynamic
     initial: dict[tuple[str, str], Any] = field(default_factory=dict)  # attributes before any call
+    last_edit: Callable[[ir.Graph], None] | None = None  # of the graph, before it is verified
     state: Sequence[Carried] = ()  # the last of the inputs, and of the outputs
 
     @property

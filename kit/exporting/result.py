@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 _CARRYING = """\
 session = onnxruntime.InferenceSession({file!r})
-names = {outputs!r}
+names = [output.name for output in session.get_outputs()]
 state = {{pair.input: pair.initial for pair in result.state}}
 for inputs in stream:  # each like {{{inputs}}}
     got = dict(zip(names, session.run(names, inputs | state)))
-    state = {{{state}}}"""
+    state = {{pair.input: got[pair.output] for pair in result.state}}"""
 
 
 @dataclass(repr=False, eq=False)
@@ -43,6 +43,7 @@ class Export(Result):
     precision: Precision | None = None  # with precision=; `comparison` is then about fp32
     rewrites: list[Rewrite] = field(default_factory=list)
     state: list[StatePair] = field(default_factory=list)
+    encoder: "Export | None" = None  # the file that runs once, before a decoder
     script: str = ""  # a few lines that fail in the same way, for a bug report
     log: str = field(default="", metadata=NOT_JSON)
 
@@ -55,8 +56,9 @@ class Export(Result):
             ("at", self.source),
             ("fix", self.advice),
             ("file", f"{self.path.name}  ({facts})"),
-            ("inputs", "\n".join(map(str, self.inputs))),
-            ("outputs", "\n".join(map(str, self.outputs))),
+            ("encoder", self.encoder and self.encoder.path.name),
+            ("inputs", _some(self.inputs)),
+            ("outputs", _some(self.outputs)),
             *(("rewrote", f"{r.source or ''}\n{r}".strip()) for r in self.rewrites),
             ("tried", "\n".join(self.attempts) if len(self.attempts) > 1 else ""),
         ]
@@ -71,12 +73,10 @@ class Export(Result):
         return [*blocks, *map(Note, self.notes)]
 
     def _carrying(self) -> str:
-        own = [port.name for port in self.inputs[: -len(self.state)]]
+        own = [port.name for port in self.inputs if all(port.name != p.input for p in self.state)]
         return _CARRYING.format(
             file=self.path.name,
             inputs=", ".join(f"{name!r}: ..." for name in own),
-            outputs=[port.name for port in self.outputs],
-            state=", ".join(f"{pair.input!r}: got[{pair.output!r}]" for pair in self.state),
         )
 
     def blocks(self) -> list[Block]:
@@ -84,3 +84,8 @@ class Export(Result):
         if self.precision:
             proof = [*self.precision.details(), Folded("The fp32 file against the model", proof)]
         return self.summary() + proof
+
+
+def _some(ports: list[Port]) -> str:
+    more = [f"and {len(ports) - 10} more"] * (len(ports) > 12)
+    return "\n".join(map(str, [*ports[:10], *more] if more else ports))

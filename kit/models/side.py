@@ -10,6 +10,8 @@ from torch import nn
 from kit.core.signature import Signature
 from kit.graph.onnx_file import OnnxFile
 from kit.models.calling.borrowing import borrowed, parameters_of, unwrap
+from kit.models.calling.recording import Calls
+from kit.models.generating import PAST, Decoder, generates
 from kit.models.loading.load import load_model
 from kit.models.loading.origin import weights_note
 from kit.models.probing.example import runner_for
@@ -25,9 +27,14 @@ def model_side(
 ) -> Iterator[tuple[ModelReference, Signature]]:
     """The borrowed model's runner, and its inputs with the axes that the file leaves dynamic."""
     given = load_model(side) if isinstance(side, str | Path) else side
-    initial = snapshot(unwrap(given))
-    with borrowed(given) as model:
-        runner = runner_for(model, _declared_by(file, model) if inputs is None else inputs)
+    method = inputs.made[0].method if isinstance(inputs, Calls) and inputs.made else "forward"
+    initial = snapshot(unwrap(given, method))
+    with borrowed(given, method) as model:
+        subject = model
+        if generates(model) and any(port.name.startswith(PAST) for port in file.inputs):
+            subject = Decoder(model, {})
+            inputs, initial = subject.example()[0], snapshot(subject)
+        runner = runner_for(subject, _declared_by(file, model) if inputs is None else inputs)
         order = paired(runner.signature.names, [port.name for port in file.inputs])
         axes = [axis_names(file.inputs[place]) for place in order] if order else None
         reference = ModelReference(runner, initial)

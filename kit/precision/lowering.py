@@ -61,7 +61,7 @@ class Lowering:
         file = OnnxFile.open(source)
         name_nodes(file.model)
         kept = nodes_named(file.model, self.keep)
-        method = self._method(file, kept)
+        method = self._method(file, kept, bool(signature.recorded))
         exact = OrtRunner(file)
         notes: list[str] = []
         batches = self._batches(exact, signature, notes)
@@ -93,7 +93,7 @@ class Lowering:
         staged.replace(source)
         return result
 
-    def _method(self, file: OnnxFile, kept: set[str]) -> str:
+    def _method(self, file: OnnxFile, kept: set[str], is_recorded: bool) -> str:
         if file.size >= SINGLE_FILE_LIMIT:
             raise KitError(f"A file over 2 GB can't be converted to {self.precision} here.")
         if any(tensor.data_type == TensorProto.FLOAT16 for tensor in all_tensors(file.model)):
@@ -105,7 +105,7 @@ class Lowering:
             raise KitError(
                 "No convolution, linear layer or LSTM with fp32 weights is left for int8."
             )
-        if has_convolution(nodes) and self.calibration is None:
+        if has_convolution(nodes) and self.calibration is None and not is_recorded:
             raise KitError(
                 "Convolutions need calibration data for int8, to learn the range of each layer. "
                 "Pass calibration= (or --calibration): about 100 real samples, as a folder of "
@@ -114,6 +114,9 @@ class Lowering:
         return "static int8" if has_convolution(nodes) else "dynamic int8"
 
     def _batches(self, exact: OrtRunner, signature: Signature, notes: list[str]) -> list[Batch]:
+        if self.calibration is None and signature.recorded:
+            calls = enumerate(signature.recorded, 1)
+            return [Batch([f"recorded call {number}"], arrays, 1) for number, arrays in calls]
         if self.calibration is None:
             notes.append("It was judged on made-up data. Pass calibration= to use real samples.")
             plan = Plan(exact, signature)

@@ -145,7 +145,7 @@ def _exported(model: Any, target: Target, inputs: Any, scratch: Path) -> Source:
     from kit.exporting.export import export
 
     dynamic = None if target.fixed_shapes else "batch"
-    result = export(model, inputs, scratch / "exported.onnx", dynamic=dynamic)
+    result = export(model, inputs, scratch / "exported.onnx", dynamic=dynamic, cache=False)
     if result.status == "failed":
         stage = result.stage or "verification"
         raise ExportError(stage, result.message, result.source, result.advice, result.log)

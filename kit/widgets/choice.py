@@ -14,6 +14,7 @@ from torch import nn
 from kit.core.errors import KitError
 from kit.core.files import as_path, unquote
 from kit.graph.walk import unused_name
+from kit.models.calling.borrowing import unwrap
 from kit.models.loading.code import literal_arguments
 from kit.models.loading.load import load_model
 from kit.models.loading.saved import is_program
@@ -79,13 +80,18 @@ def choice_of(model: nn.Module | str | os.PathLike[str], widget: str) -> ModelCh
     """A module goes by the name of its variable, if it has one."""
     if isinstance(model, str | os.PathLike):
         return ModelChoice(unquote(os.fspath(model)))
-    if not isinstance(model, nn.Module):
-        raise KitError(
-            f"{widget} takes an nn.Module or a model's name, not a {type(model).__name__}."
-        )
-    variables = notebook_models()
-    names = (name for name, value in variables.items() if value is model)
-    return ModelChoice(next(names, unused_name("model", set(variables))), model)
+    if not hasattr(model, "__dict__"):
+        kind = type(model).__name__
+        raise KitError(f"{widget} takes an nn.Module or a model's name, not a {kind}.")
+    return ModelChoice(
+        variable_for(model, "model"), model if isinstance(model, nn.Module) else unwrap(model)
+    )
+
+
+def variable_for(value: Any, default: str) -> str:
+    variables = {k: v for k, v in notebook_variables().items() if not k.startswith("_")}
+    names = (name for name, other in variables.items() if other is value)
+    return next(names, unused_name(default, set(notebook_models())))
 
 
 def _constructor_arguments(text: str) -> dict[str, Any]:

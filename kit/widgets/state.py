@@ -69,6 +69,8 @@ class Press:
         if inputs := not isinstance(self.result, Fix) and self.call.options.get("inputs"):
             # A model has its own names for the inputs of a file that was opened.
             by_place = isinstance(arguments[0], str) and not is_onnx_file(arguments[0])
-            complete = len(inputs) == len(getattr(self.result, "inputs", ()))
+            complete = isinstance(inputs, dict) and len(inputs) == len(
+                getattr(self.result, "inputs", ())
+            )
             options = {"inputs": [*inputs.values()] if by_place and complete else inputs} | options
         return Call(verb, arguments, options, setup)

@@ -1,7 +1,6 @@
 """Choose a model and export it, or an ONNX file and repair it."""
 
 import io
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,9 +23,9 @@ from kit.models.loading.origin import is_outdated, weights_note
 from kit.models.loading.saved import PROGRAM
 from kit.models.probing.inference import infer_inputs
 from kit.render.blocks import Block, Code, Fields, Folded, Note, count
-from kit.render.calls import Call
+from kit.render.calls import Call, Named
 from kit.repairs.result import Fix
-from kit.widgets.choice import ModelChoice, choice_of
+from kit.widgets.choice import ModelChoice, choice_of, variable_for
 from kit.widgets.common import parts
 from kit.widgets.common.parts import Column, Message, button, error_blocks, label, row, styled
 from kit.widgets.common.still import Still
@@ -40,9 +39,15 @@ from kit.widgets.state import Press
 
 
 class Workbench(Still, Column):
-    """`model` is an `nn.Module`, a source for `kit.load_model` or an ONNX file, to start with."""
+    """`model` is a model, a source for `kit.load_model` or an ONNX file, to start with.
 
-    def __init__(self, model: nn.Module | str | os.PathLike[str] | None = None) -> None:
+    `inputs` are its real arguments or its recorded calls, in place of typed shapes.
+    """
+
+    def __init__(self, model: Any = None, inputs: Any = None) -> None:
+        self._given = (
+            None if inputs is None else (model, Named(variable_for(inputs, "inputs"), inputs))
+        )
         if model is not None:
             choice_of(model, "The Workbench")  # refuses what is no model, before any widget is made
         self.model: nn.Module | None = None
@@ -219,6 +224,9 @@ class Workbench(Still, Column):
             self.picker.loading.unfolded.value = True
 
     def _find_inputs(self, model: nn.Module) -> None:
+        if self._given and model in (self._given[0], choice_of(self._given[0], "").module):
+            self.form.show(Signature(), self._given[1])
+            return
         progress.step("Finding the model's inputs")
         try:
             tensors = infer_inputs(model).tensors

@@ -42,7 +42,7 @@ def joined(tree: Fork | Path, job: Job) -> ir.Model:
             holder.resize_inputs(0)
         model.graph.sort()
         passes.RemoveUnusedNodesPass()(model)
-        _sink(model.graph, branches)
+        sink(model.graph, branches)
         forget_shapes(model.graph)
         passes.NameFixPass()(model)
     passes.RemoveUnusedNodesPass()(model)
@@ -161,7 +161,7 @@ def _alike(one: ir.Node, other: ir.Node) -> bool:
     return form(one) == form(other)
 
 
-def _sink(graph: ir.Graph, branches: set[ir.Graph]) -> None:
+def sink(graph: ir.Graph, branches: set[ir.Graph]) -> None:
     """Move each node into the innermost branch that holds all its readers."""
     owners = {
         attribute.value: node

@@ -99,11 +99,16 @@ class ShapeEngine:
                 if not isinstance(dim, int):
                     name = dim if dim and dim != "?" else f"{value.name}_axis{axis}"
                     self.axes.setdefault(name, []).append((value.name, axis))
+        # An axis that is called "past + new" has no size of its own.
+        sums = [n for n in self.axes if "+" in n and {*_terms(n)} <= self.axes.keys()]
+        self._sums = {name: self.axes.pop(name) for name in sums}
 
     def inputs_at(self, sizes: Mapping[str, int]) -> dict[str, Fact]:
         """The declared inputs at these sizes of the free axes. An axis left out is unknown."""
         facts = {name: self.program.declared[name] for name in self.program.inputs}
-        for dim, places in self.axes.items():
+        known = (name for name in self._sums if {*_terms(name)} <= sizes.keys())
+        sizes = {**sizes, **{name: sum(sizes[term] for term in _terms(name)) for name in known}}
+        for dim, places in (self.axes | self._sums).items():
             for name, axis in places:
                 shape = list(facts[name].shape or ())
                 shape[axis : axis + 1] = [sizes.get(dim)]
@@ -286,6 +291,10 @@ class _Walker:
             for index, fact in enumerate(run.outputs[carried:])
         ]
         return [run], Inferred((*state, *stacked))
+
+
+def _terms(axis: str) -> list[str]:
+    return [term.strip() for term in axis.split("+")]
 
 
 def _either(one: list[Fact], other: list[Fact]) -> Inferred:

@@ -23,22 +23,30 @@ class Arguments:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     tensors: Signature
+    method: str = "forward"
+    carried: tuple[int, ...] = ()  # the tensors in a cache object, which each call replaces
 
     @classmethod
-    def of(cls, model: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> "Arguments":
-        """Name the tensors after `forward`'s parameters and the keys of dicts."""
-        named = dict(zip(_argument_names(model, len(args)), args, strict=True)) | kwargs
-        found = list(trees.leaves(named))
+    def of(
+        cls, model: nn.Module, args: Sequence[Any], kwargs: dict[str, Any], method: str = "forward"
+    ) -> "Arguments":
+        """Name the tensors after the method's parameters and the keys of dicts."""
+        named = dict(zip(argument_names(model, len(args), method), args, strict=True)) | kwargs
+        found = list(trees.leaves(named, any_object=True))
         names = trees.names_for([path for path, _ in found], "input")
         tensors = [
             TensorSpec(name, tuple(tensor.shape), dtype_name(tensor.dtype))
             for name, (_, tensor) in zip(names, found, strict=True)
         ]
-        return cls(tuple(args), dict(kwargs), Signature(tensors))
+        return cls(tuple(args), dict(kwargs), Signature(tensors), method)
+
+    @property
+    def leaves(self) -> list[tuple[trees.Path, torch.Tensor]]:
+        return list(trees.leaves((self.args, self.kwargs), any_object=True))
 
     @property
     def values(self) -> list[torch.Tensor]:
-        return trees.tensors((self.args, self.kwargs))
+        return [tensor for _, tensor in self.leaves]
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -52,23 +60,58 @@ class Arguments:
     def arguments_with(self, tensors: Sequence[torch.Tensor]) -> tuple[tuple, dict[str, Any]]:
         """The same structure around other tensors."""
         supply = iter(tensors)
-        return trees.map_tensors((self.args, self.kwargs), lambda _: next(supply))
+        return trees.map_tensors((self.args, self.kwargs), lambda _: next(supply), any_object=True)
 
     def holding(self, tensors: Sequence[torch.Tensor]) -> "Arguments":
-        return Arguments(*self.arguments_with(tensors), self.tensors)
+        args, kwargs = self.arguments_with(tensors)
+        return replace(self, args=args, kwargs=kwargs)
+
+    def call(self, model: nn.Module, tensors: Sequence[torch.Tensor]) -> Any:
+        """The model's result, followed by the `carried` tensors as the call left them."""
+        args, kwargs = given = self.arguments_with(tensors)
+        if self.method == "forward" and stops_before_postprocessing(model):
+            return model.inference(*args, **kwargs, do_postprocess=False)  # type: ignore[operator]
+        result = (model if self.method == "forward" else getattr(model, self.method))(
+            *args, **kwargs
+        )
+        if not self.carried:
+            return result
+        paths, made = zip(*trees.result_leaves(result), strict=True)
+        outputs, places = (
+            dict(zip(trees.names_for([*paths], "output"), made, strict=True)),
+            self.leaves,
+        )
+        for index in self.carried:
+            outputs[f"{self.tensors[index].name}_out"] = _left_at(given, places[index][0], result)
+        return outputs
 
     def noting(self, attribute: str, values: Mapping[int, Any]) -> "Arguments":
         """With one more fact about the tensors at some places."""
         return replace(self, tensors=self.tensors.changed(attribute, values))
 
     def as_python(self) -> str:
-        infos = iter(self.tensors)
-        args, kwargs = trees.map_tensors((self.args, self.kwargs), lambda _: _maker(next(infos)))
+        args, kwargs = self.arguments_with([*map(_maker, self.tensors)])  # type: ignore[arg-type]
         words = list(map(repr, args))
         for key, value in kwargs.items():
             is_name = key.isidentifier() and not keyword.iskeyword(key)
             words.append(f"{key}={value!r}" if is_name else f"**{{{key!r}: {value!r}}}")
         return f"model({', '.join(words)})"
+
+
+def stops_before_postprocessing(model: nn.Module) -> bool:
+    """detectron2's convention. Its `forward` ends in a loop over the detections."""
+    inference = getattr(model, "inference", None)
+    return (
+        inspect.ismethod(inference) and "do_postprocess" in inspect.signature(inference).parameters
+    )
+
+
+def _left_at(given: Any, path: trees.Path, result: Any) -> torch.Tensor:
+    """A model may update the object that it was given, or return a new one of its kind."""
+    depth = next(n for n in range(len(path)) if trees.is_object(trees.at(given, path[:n])))
+    holder = trees.at(given, path[:depth])
+    returned = (found for _, found in trees.leaves(result, kind=type(holder)))
+    return trees.at(next(returned, holder), path[depth:])
 
 
 def _maker(info: TensorSpec) -> Named:
@@ -99,8 +142,8 @@ def make_tensor(shape: Sequence[int], dtype: str, index_limit: int | None = None
     return (torch.rand if kind.is_floating_point else torch.ones)(tuple(shape)).to(kind)
 
 
-def _argument_names(model: nn.Module, number: int) -> list[str]:
+def argument_names(model: nn.Module, number: int, method: str) -> list[str]:
     kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    names = [p.name for p in parameters_of(model) if p.kind in kinds][:number]
+    names = [p.name for p in parameters_of(model, method) if p.kind in kinds][:number]
     spare = ["input"] if number == 1 else [f"input_{index}" for index in range(number)]
     return names + spare[len(names) :]

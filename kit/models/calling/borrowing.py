@@ -15,8 +15,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from kit.core.errors import KitError
+from kit.core import progress
+from kit.core.errors import KitError, first_line
 from kit.core.process import interrupts
+from kit.core.source import source_of_error
+from kit.models.calling import trees
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 _PLAIN = (int, float, str, type(None))
@@ -24,19 +27,54 @@ _DEEPEST = 4  # containers inside each other
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
-def unwrap(model: Any) -> nn.Module:
-    """The module inside DataParallel and torch.compile."""
+def unwrap(model: Any, method: str = "forward") -> nn.Module:
+    """The module inside DataParallel, torch.compile, or an object such as a pipeline."""
     if isinstance(model, type) and issubclass(model, nn.Module):
         raise KitError(f"{model.__name__} is a class. Pass an instance: {model.__name__}(...).")
-    if not isinstance(model, nn.Module):
-        raise KitError(
-            f"Expected a torch.nn.Module, and got a {type(model).__name__}. "
-            "kit.load_model opens names and files."
-        )
+    if not _is_network(model, method):
+        return unwrap(_only_network(model, method), method)
     if isinstance(model, _WRAPPERS):
         return unwrap(model.module)
     compiled = dict(model.named_children()).get("_orig_mod")
     return model if compiled is None else unwrap(compiled)
+
+
+def _is_network(value: Any, method: str) -> bool:
+    own = isinstance(value, nn.Module) and getattr(value, method, None)
+    return bool(own) and getattr(own, "__func__", None) is not nn.Module.forward
+
+
+def _only_network(holder: Any, method: str) -> nn.Module:
+    """Of the networks nearest to the surface, those that are no part of another."""
+    level, kind = {"": holder}, type(holder).__name__
+    for _ in range(_DEEPEST - 1):
+        level = {f"{way}{step}": part for way in level for step, part in _parts_of(level[way])}
+        found = {part: way for way, part in reversed(level.items()) if _is_network(part, method)}
+        inner = {layer for part in found for layer in part.modules() if layer is not part}
+        if whole := [
+            part for part in found if part not in inner and any(True for _ in weights_of(part))
+        ]:
+            if len(whole) == 1:
+                return whole[0]
+            ways = sorted(f"{found[part]} ({type(part).__name__})" for part in whole)
+            raise KitError(
+                f"This {kind} holds several networks: {', '.join(ways)}. "
+                f"Pass one of them, as in: model{found[whole[-1]]}"
+            )
+    if isinstance(holder, nn.Module):
+        raise KitError(f"{kind} has no method {method}, and holds no network that has.")
+    raise KitError(
+        f"Expected a torch.nn.Module, and got a {kind}. kit.load_model opens names and files."
+    )
+
+
+def _parts_of(value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, dict | list | tuple):
+        keys = list(value) if isinstance(value, dict) else range(len(value))
+        return [(f"[{key!r}]", value[key]) for key in keys[:100]]
+    children = dict(value.named_children()) if isinstance(value, nn.Module) else {}
+    own = vars(value) if children or trees.is_object(value) else {}
+    return [(f".{name}", part) for name, part in (children | own).items() if name != "_modules"]
 
 
 def weights_of(model: nn.Module) -> Iterator[torch.Tensor]:
@@ -51,9 +89,8 @@ def float_type_of(model: nn.Module) -> torch.dtype:
     return next((w.dtype for w in weights_of(model) if w.is_floating_point()), torch.float32)
 
 
-def parameters_of(model: nn.Module) -> list[inspect.Parameter]:
-    """The parameters of `forward`."""
-    if schema := getattr(model.forward, "schema", None):  # TorchScript
+def parameters_of(model: nn.Module, method: str = "forward") -> list[inspect.Parameter]:
+    if schema := getattr(getattr(model, method), "schema", None):  # TorchScript
         kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
         return [
             inspect.Parameter(
@@ -64,7 +101,7 @@ def parameters_of(model: nn.Module) -> list[inspect.Parameter]:
             )
             for argument in schema.arguments[1:]
         ]
-    return list(inspect.signature(model.forward).parameters.values())
+    return list(inspect.signature(getattr(model, method)).parameters.values())
 
 
 @contextmanager
@@ -151,11 +188,11 @@ def _refill(holder: Any, content: Any) -> None:
 
 
 @contextmanager
-def borrowed(model: Any) -> Iterator[nn.Module]:
+def borrowed(model: Any, method: str = "forward") -> Iterator[nn.Module]:
     """The unwrapped model in eval mode, computing as an exported graph would."""
-    model = unwrap(model)
+    model = unwrap(model, method)
     modes = [(module, module.training) for module in model.modules()]
-    with _undoing() as undo:
+    with _explained(model), _undoing() as undo:
         for module, training in modes:
             undo.callback(setattr, module, "training", training)
         undo.enter_context(seeded())
@@ -172,6 +209,23 @@ def borrowed(model: Any) -> Iterator[nn.Module]:
         if device_of(model).type == "cuda":  # TF32 keeps only three digits
             undo.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
         yield model
+
+
+@contextmanager
+def _explained(model: nn.Module) -> Iterator[None]:
+    """Another library's code may raise anything, wherever the kit touches its model."""
+    progress.step("Preparing the model")
+    try:
+        yield
+    except (KitError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        where = f"\n  at     {source}" if (source := source_of_error(error)) else ""
+        raise KitError(
+            f"{type(model).__name__} raised {type(error).__name__}: {first_line(error)}\n"
+            f"  stage  {progress.latest.get()}{where}\n"
+            "  fix    record real calls with kit.record(model), or pass a part of the model"
+        ) from error
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import io
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -63,30 +63,25 @@ class _Meter:
         return result
 
 
-def rehearse(
-    model: nn.Module, form: Arguments, shapes: Shapes, call: Callable[..., Any] | None = None
-) -> tuple[Footprint, bool]:
+def rehearse(model: nn.Module, form: Arguments, shapes: Shapes) -> tuple[Footprint, bool]:
     """The footprint as far as the call gets without values, and whether it failed for certain."""
     tensors = blanks(shapes, form.values)
-    args, kwargs = form.arguments_with(tensors)
     meter = _Meter()
     meter.count(tensors)
     metered = torch_internals.every_operator(meter.run, "Estimating memory")
     with state_restored(model), seeded(), captured(io.StringIO()):
         try:
             with torch.no_grad(), OnMeta(remember=False), metered:
-                result = (call or model)(*args, **kwargs)
+                result = form.call(model, tensors)
         except Exception as error:
             return Footprint(meter.peak), not (meter.guesses or needs_values(str(error)))
     return Footprint(meter.peak, sum(t.numel() for _, t in trees.result_leaves(result))), False
 
 
-def footprint_of(
-    model: nn.Module, form: Arguments, shapes: Shapes, call: Callable[..., Any] | None = None
-) -> Footprint:
+def footprint_of(model: nn.Module, form: Arguments, shapes: Shapes) -> Footprint:
     if is_everyday(shapes):
         return Footprint()
-    found = rehearse(model, form, shapes, call)[0]
+    found = rehearse(model, form, shapes)[0]
     # A GPU that runs out raises an error, and the kernel lives on.
     return found if device_of(model).type == "cpu" else found._replace(peak=0)
 

@@ -14,7 +14,6 @@ from kit.core.process.memory import Footprint, Shapes
 from kit.core.signature import Signature
 from kit.core.source import source_of_error
 from kit.models.calling import trees
-from kit.models.calling.adapters import entry_point
 from kit.models.calling.arguments import Arguments, dtype_name
 from kit.models.calling.borrowing import device_of
 from kit.models.calling.footprint import footprint_of, require_room
@@ -36,7 +35,6 @@ class TorchRunner(Runner):
 
     def __init__(self, model: nn.Module, inputs: Arguments) -> None:
         self.model, self.inputs = model, inputs
-        self.entry = entry_point(model)
         self.output_names: list[str] = []
         self.output_types: list[str] = []
         self.output_paths: list[trees.Path] = []
@@ -59,7 +57,7 @@ class TorchRunner(Runner):
         pairs = zip(shapes, self.inputs.values, strict=True)
         key = tuple(tuple(shape[:-1] if like.is_complex() else shape) for shape, like in pairs)
         if key not in self._footprints:
-            self._footprints[key] = footprint_of(self.model, self.inputs, key, self.entry.call)
+            self._footprints[key] = footprint_of(self.model, self.inputs, key)
         return self._footprints[key]
 
     def tensors(self, arrays: Sequence[np.ndarray]) -> list[torch.Tensor]:
@@ -73,10 +71,9 @@ class TorchRunner(Runner):
         return [(torch.view_as_complex(t) if e.is_complex() else t).to(e.dtype) for t, e in tensors]
 
     def call(self, tensors: Sequence[torch.Tensor]) -> Any:
-        args, kwargs = self.inputs.arguments_with(tensors)
         try:
             with torch.no_grad():
-                return self.entry.call(*args, **kwargs)
+                return self.inputs.call(self.model, tensors)
         except Exception as error:
             reason = f"{type(error).__name__}: {first_line(error)}"
             raise RunError(reason, source_of_error(error)) from error

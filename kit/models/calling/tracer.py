@@ -74,7 +74,6 @@ class Tracer:
     def _run(self, tensors: list[torch.Tensor]) -> Trace:
         trace, mode = Trace(), OnMeta(remember=True)
         running: list[tuple[str, list[Shape], int]] = []
-        args, kwargs = self.form.arguments_with(tensors)
 
         def enter(name: str, _module: nn.Module, args: Any, kwargs: Any) -> None:
             running.append((name, _shapes((args, kwargs)), len(trace.layers)))
@@ -95,7 +94,7 @@ class Tracer:
         with collector_paused(), state_restored(self.model), hooked(self.model, enter, leave):
             try:
                 with torch.no_grad(), mode:
-                    result = self.model(*args, **kwargs)
+                    result = self.form.call(self.model, tensors)
                 trace.outputs = [tuple(t.shape) for _, t in trees.result_leaves(result)]
             except Exception as error:
                 reason = f"{type(error).__name__}: {first_line(error)}"

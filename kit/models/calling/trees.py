@@ -2,7 +2,10 @@
 
 import copy
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -19,18 +22,29 @@ def _branches(tree: Any, any_object: bool) -> dict[Any, Any]:
         return dict(enumerate(tree))
     if dataclasses.is_dataclass(tree):
         return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
-    is_plain = any_object and not callable(tree)
-    return dict(getattr(tree, "__dict__", {})) if is_plain else {}
+    return dict(vars(tree)) if any_object and is_object(tree) else {}
+
+
+def is_object(value: Any) -> bool:
+    """Whether it is an instance that may hold tensors, as a cache or a batch of graphs does."""
+    containers = torch.Tensor | Mapping | list | tuple
+    is_code = isinstance(value, torch.nn.Module | type | ModuleType) or inspect.isroutine(value)
+    is_container = isinstance(value, containers) or dataclasses.is_dataclass(value)
+    return hasattr(value, "__dict__") and not (is_code or is_container)
 
 
 def leaves(
-    tree: Any, path: Path = (), any_object: bool = False, kind: type = torch.Tensor
+    tree: Any,
+    path: Path = (),
+    any_object: bool = False,
+    kind: type = torch.Tensor,
+    above: Path = (),
 ) -> Iterator[tuple[Path, Any]]:
     if isinstance(tree, kind):
         yield path, tree
-    elif len(path) < 12:  # objects may refer to each other
+    elif len(path) < 12 and id(tree) not in above:  # objects may refer to each other
         for key, branch in _branches(tree, any_object).items():
-            yield from leaves(branch, (*path, key), any_object, kind)
+            yield from leaves(branch, (*path, key), any_object, kind, (*above, id(tree)))
 
 
 def tensors(tree: Any) -> list[torch.Tensor]:
@@ -48,12 +62,17 @@ def at(tree: Any, path: Path) -> Any:
     return tree
 
 
-def map_tensors(tree: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+def map_tensors(tree: Any, change: Callable[[torch.Tensor], Any], any_object: bool = False) -> Any:
     """A copy of `tree` in which each tensor is changed, in the order of `leaves`."""
     if isinstance(tree, torch.Tensor):
         return change(tree)
+    if any_object and is_object(tree):
+        new = {id(tensor): change(tensor) for _, tensor in leaves(tree, any_object=True)}
+        new |= {id(layer): layer for _, layer in leaves(tree, (), True, torch.nn.Module)}
+        with suppress(TypeError):  # it holds a lock or an open file, say
+            return copy.deepcopy(tree, new)  # also an empty cache, which a call would fill
     branches = _branches(tree, any_object=False)
-    changed = {key: map_tensors(branch, change) for key, branch in branches.items()}
+    changed = {key: map_tensors(part, change, any_object) for key, part in branches.items()}
     if not changed:
         return tree
     if isinstance(tree, list | tuple):

@@ -6,7 +6,6 @@ from typing import Any
 
 from kit.core.errors import KitError
 from kit.core.signature import Signature
-from kit.models.calling import trees
 from kit.models.calling.torch_runner import TorchRunner
 from kit.models.probing.batch import batch_axes, is_lone_picture
 
@@ -23,6 +22,8 @@ def with_dynamic_axes(runner: TorchRunner, dynamic: Any) -> Signature:
         axes = _from_mapping(typed, dynamic, runner.output_names)
     else:
         batch = typed.batch or "batch"  # one input's N is every input's batch
+        if typed.batch and typed.recorded:  # the calls showed which axes follow it
+            typed = typed.with_usual_batch()
         axes = [{} if t.batch_axis is None else {t.batch_axis: batch} for t in typed]
         _free_lone_pictures(runner, typed, axes)
     signature = typed.freed(more | t.dynamic for more, t in zip(axes, typed, strict=True))
@@ -32,7 +33,7 @@ def with_dynamic_axes(runner: TorchRunner, dynamic: Any) -> Signature:
 
 def _free_lone_pictures(runner: TorchRunner, typed: Signature, axes: list[dict[int, str]]) -> None:
     """Images come in a list because their sizes differ, so free those if the model agrees."""
-    found = list(trees.leaves((runner.inputs.args, runner.inputs.kwargs)))
+    found = runner.inputs.leaves
     lone = [index for index, leaf in enumerate(found) if is_lone_picture(*leaf)]
     if len(lone) != 1:
         return

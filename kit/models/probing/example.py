@@ -14,11 +14,11 @@ from kit.core.errors import KitError
 from kit.core.signature import Signature, TensorSpec
 from kit.core.specs import InputSpec, check_size, is_shape, match_names, parse_specs
 from kit.models.calling import trees
-from kit.models.calling.adapters import entry_point
 from kit.models.calling.arguments import Arguments, dtype_name, dummy_for
 from kit.models.calling.borrowing import device_of, float_type_of, parameters_of
 from kit.models.calling.footprint import footprint_of, require_room
 from kit.models.calling.inputs import Inputs
+from kit.models.calling.recording import Calls
 from kit.models.calling.torch_runner import TorchRunner
 from kit.models.calling.tracer import Tracer
 from kit.models.calling.watch import WatchedCall, watch
@@ -31,7 +31,7 @@ def runner_for(model: nn.Module, given: Any) -> TorchRunner:
     Axes that a spec names, as N in N,3,224,224, are dynamic in its signature. Raises KitError,
     saying what the model wants, if it refuses what was given.
     """
-    inputs = _with_blanks_filled(model, form_of(model, given))
+    inputs = _with_cache(model, _with_blanks_filled(model, form_of(model, given)))
     outcome = _watched(model, inputs)
     if not outcome.ok:
         raise _refusal(model, inputs, outcome)
@@ -54,7 +54,7 @@ def form_of(model: nn.Module, given: Any) -> Arguments:
 
 def plain_form(model: nn.Module, given: Any) -> Arguments | None:
     """Tensors passed straight to `forward`, if `given` is shapes with every size stated."""
-    if given is None or isinstance(given, Inputs) or next(trees.leaves(given), None):
+    if given is None or isinstance(given, Inputs) or next(trees.leaves(given, (), True), None):
         return None
     specs = parse_specs(given)
     with suppress(KitError):
@@ -67,7 +67,7 @@ def _is_spec(model: nn.Module, given: Any) -> bool:
     """False for real arguments. A dict of tensors that the model refuses names the inputs."""
     if given is None or isinstance(given, Inputs):
         return False
-    if next(trees.leaves(given), None) is None:
+    if next(trees.leaves(given, any_object=True), None) is None:
         return True
     if not isinstance(given, Mapping) or not all(
         torch.is_tensor(v) or is_shape(v) for v in given.values()
@@ -82,8 +82,10 @@ def _is_spec(model: nn.Module, given: Any) -> bool:
 
 def _from_objects(model: nn.Module, given: Any) -> Arguments:
     if isinstance(given, Inputs):
-        inputs = Arguments.of(model, given.args, given.kwargs)
-        for fact in ("index_limit", "scale"):
+        method = given.arguments.method
+        inputs = Arguments.of(model, given.args, given.kwargs, method)
+        facts = ("index_limit", "scale", *("axes", "recorded") * isinstance(given, Calls))
+        for fact in facts:
             inputs = inputs.noting(fact, {i: getattr(t, fact) for i, t in enumerate(given.tensors)})
         return inputs
     if isinstance(given, tuple):
@@ -187,16 +189,30 @@ def _blank(shape: Sequence[int], dtype: str) -> torch.Tensor:
 
 def _with_blanks_filled(model: nn.Module, inputs: Arguments) -> Arguments:
     """Raises TooLarge first, if the model couldn't be run on them."""
-    found = footprint_of(model, inputs, inputs.shapes, entry_point(model).call)
+    found = footprint_of(model, inputs, inputs.shapes)
     require_room(model, inputs.shapes, found)
     pairs = zip(inputs.tensors, inputs.values, strict=True)
     return inputs.holding([dummy_for(i).to(device_of(model)) if t.is_meta else t for i, t in pairs])
 
 
+def _with_cache(model: nn.Module, inputs: Arguments) -> Arguments:
+    """An object's tensors that a call changes are state. An axis on which they grow is dynamic."""
+    plain = {path for path, _ in trees.leaves((inputs.args, inputs.kwargs))}
+    inside = tuple(index for index, (path, _) in enumerate(inputs.leaves) if path not in plain)
+    left = _watched(model, replace(inputs, carried=inside)).result if inside else None
+    for index in inside if left else ():
+        spec, old = inputs.tensors[index], inputs.values[index]
+        new = left[f"{spec.name}_out"]
+        if torch.is_tensor(new) and new.ndim == old.ndim and not torch.equal(new.cpu(), old.cpu()):
+            grown = {a: "past" for a, size in enumerate(old.shape) if new.shape[a] > size}
+            inputs = inputs.noting("axes", {index: spec.freed(grown | spec.dynamic).axes})
+            inputs = replace(inputs, carried=(*inputs.carried, index))
+    return inputs
+
+
 def _watched(model: nn.Module, inputs: Arguments) -> WatchedCall:
     tensors = [tensor.detach().to(device_of(model), copy=True) for tensor in inputs.values]
-    args, kwargs = inputs.arguments_with(tensors)
-    return watch(model, tensors, lambda: entry_point(model).call(*args, **kwargs))
+    return watch(model, tensors, lambda: inputs.call(model, tensors))
 
 
 def _refusal(model: nn.Module, inputs: Arguments, outcome: WatchedCall) -> KitError:

@@ -1,6 +1,7 @@
 """`infer_inputs`: the arguments that a model accepts, found by probing it."""
 
 import io
+import math
 import time
 from dataclasses import replace
 from typing import Any
@@ -26,6 +27,7 @@ from kit.runtimes.runner import RunError
 
 TIME_LIMIT = 60.0  # a last resort, for a model that is slow to call
 TRIES = 3000
+_SECOND = 16_000  # samples of speech
 TRIES_TO_EXPLAIN = 600  # when the answer only adds to an error message
 
 
@@ -63,7 +65,7 @@ def find_inputs(model: nn.Module, time_limit: float = TIME_LIMIT, tries: int = T
             if time.monotonic() > search.deadline:
                 spent += f", until the {time_limit:g} s allowed ran out"
             raise _not_found(model, best, spent)
-        best = _as_list_of_samples(model, best)
+        best = _at_a_natural_length(model, _as_list_of_samples(model, best))
         inputs = Arguments.of(model, *arguments(model, best.guess))
         inputs = inputs.noting("index_limit", best.outcome.index_limits)
         inputs = inputs.noting("scale", dict.fromkeys(best.outcome.byte_scaled, 255))
@@ -80,6 +82,18 @@ def _as_list_of_samples(model: nn.Module, found: TriedGuess) -> TriedGuess:
             guess = replaced(guess, path, [replace(leaf, shape=leaf.shape[1:], batched=False)])
     attempt = found if guess is found.guess else call_with(model, guess)
     return attempt if attempt.outcome.ok else found
+
+
+def _at_a_natural_length(model: nn.Module, found: TriedGuess) -> TriedGuess:
+    """The search stops at the shortest sound that gets through the strides. Take a second of it."""
+    for index, (path, leaf) in enumerate(leaves_of(found.guess)):
+        is_sound = found.outcome.first_weight.get(index, "").startswith("Conv1d")
+        if is_sound and math.prod(leaf.shape[:-1]) == 1 and leaf.shape[-1] < _SECOND:
+            longer = call_with(
+                model, replaced(found.guess, path, leaf.resized((len(leaf.shape) - 1,), _SECOND))
+            )
+            found = longer if longer.outcome.ok else found
+    return found
 
 
 def _over_their_ranges(model: nn.Module, inputs: Arguments) -> Arguments:
@@ -106,6 +120,7 @@ def _not_found(model: nn.Module, best: TriedGuess, spent: str) -> KitError:
         ),
         f"  fails    {outcome.reason}",
         *([f"  at       {outcome.source}"] if outcome.source else []),
-        "Supply one real example: inputs=(first_argument, second_argument, ...).",
+        "Supply one real example: inputs=(first_argument, second_argument, ...). Or record one:",
+        "`with kit.record(model) as calls:` around code that calls the model, then inputs=calls.",
     ]
     return KitError("\n".join(lines))

@@ -39,6 +39,7 @@ from kit.models.probing.guess import (
 
 _ATTENTION = (nn.MultiheadAttention, nn.Transformer)
 _RECURRENT = (nn.RNNBase, nn.RNNCellBase)
+_PATIENCE = 500  # tries in a row that get no further
 _LONG_SHOTS = 3  # the last stage of working on a guess
 _USUAL_SIZES = (256, 128, 64, 32, 320, 384, 512, 299, 640, 1024, 4096, 16000)
 
@@ -82,7 +83,7 @@ class Search:
         self.found: TriedGuess | None = None
         self._queue: list[tuple[Any, ...]] = []
         self._order = itertools.count()
-        self._batched = True
+        self._batched, self._furthest, self._in_vain = True, (0, 0), 0
 
     def run(self) -> TriedGuess:
         """The first guess that works, or else the one that got furthest."""
@@ -108,7 +109,9 @@ class Search:
             return None
         if repr(guess) in self.tried:
             return self.tried[repr(guess)]
-        if self.tried and (self.tries_left <= 0 or time.monotonic() > self.deadline):
+        self._in_vain += 1
+        is_spent = self.tries_left <= 0 or self._in_vain > _PATIENCE
+        if self.tried and (is_spent or time.monotonic() > self.deadline):
             raise _Finished
         self.tries_left -= 1
         if self.tried and not self._is_affordable(guess):
@@ -119,6 +122,8 @@ class Search:
         if attempt.outcome.ok:
             self.found = attempt
             raise _Finished
+        if attempt.progress > self._furthest:
+            self._furthest, self._in_vain = attempt.progress, 0
         self._push(attempt, 0)
         return attempt
 

@@ -51,7 +51,8 @@ def signature_of(file: OnnxFile, given: Any = None) -> Signature:
         example = _example(port, spec, shapes[port.name], limits.get(port.name), rng)
         tensor = TensorSpec(port.name, (), port.dtype, index_limit=limits.get(port.name))
         tensors.append(tensor.holding(example).freed(axis_names(port)))
-    return Signature(tensors).with_usual_batch()
+    recorded = {i: t.recorded for i, t in enumerate(getattr(given, "tensors", ()))}
+    return Signature(tensors).changed("recorded", recorded).with_usual_batch()
 
 
 def sizes_given(file: OnnxFile, specs: dict[str, InputSpec]) -> dict[str, int]:

@@ -45,6 +45,9 @@ class Plan(TrialMaker):
         require_room(self._sides, self.signature.shapes)
         if self.made_up:
             yield self.trial(EXAMPLE, self.sizes, self.signature.examples)[0]
+            for number, arrays in enumerate(self.signature.recorded, 1):
+                sizes = self.signature.sizes_in(array.shape for array in arrays)
+                yield self.trial(f"recorded call {number}", sizes, arrays)[0]
             clues = [side.clues() for side in self._sides]
             self.signature = completed(self.signature, self.reference, clues)
             yield from self._other_data(harsh=True)

@@ -1,7 +1,7 @@
 """Completing a signature with what the two sides know about their inputs."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -22,7 +22,9 @@ def completed(
         takes = partial(_takes, reference, signature, index)
         tensor = _looking_up(tensors[index], clue, takes) if clue.rows else tensors[index]
         tensors[index] = replace(tensor, special=(*tensor.special, *clue.keys))
-    return _with_stated_sums(Signature(_as_index(t, signature.sizes.values()) for t in tensors))
+    sizes, takers = signature.sizes.values(), partial(_takes, reference, signature)
+    indexed = (_as_index(t, sizes, partial(takers, index)) for index, t in enumerate(tensors))
+    return _with_stated_sums(Signature(indexed))
 
 
 def _takes(reference: Runner, signature: Signature, index: int, value: int) -> bool:
@@ -52,13 +54,20 @@ def _looking_up(tensor: TensorSpec, clue: Clue, takes: Callable[[int], bool]) ->
     return replace(tensor, role=Role.TOKEN_IDS, index_start=low, index_limit=high + 1)
 
 
-def _as_index(tensor: TensorSpec, sizes: Iterable[int]) -> TensorSpec:
+def _as_index(
+    tensor: TensorSpec, sizes: Collection[int], takes: Callable[[int], bool]
+) -> TensorSpec:
     """Integers that end just where a dynamic axis does are places on it, or lengths."""
     example = tensor.example
-    if tensor.role != Role.PLAIN or example.dtype.kind != "i" or not example.size:
+    if tensor.role == Role.MASK or example.dtype.kind != "i" or not example.size:
         return tensor
     low, high = int(example.min()), int(example.max())
-    if high > 1 and any(size - high in (0, 1) for size in sizes):
+    for size in sorted(
+        size for size in sizes if high < size and tensor.index_limit in (None, size)
+    ):
+        if takes(size - 1) and not takes(size):
+            return replace(tensor, role=Role.INDEX, index_start=0, index_limit=size)
+    if tensor.role == Role.PLAIN and high > 1 and any(size - high in (0, 1) for size in sizes):
         return replace(tensor, role=Role.INDEX, index_start=min(low, 1))
     return tensor
 

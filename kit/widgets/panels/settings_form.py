@@ -10,12 +10,14 @@ import ipywidgets as widgets
 from kit.core.errors import KitError
 from kit.core.signature import TensorSpec
 from kit.core.specs import DTYPES, InputSpec, parse_specs, shape_text
+from kit.models.calling.inputs import Inputs
 from kit.render.blocks import Block, Fields, Folded
+from kit.render.calls import Named
 from kit.widgets.common import parts
 from kit.widgets.common.parts import Action, Column, Message, label, row, set_visible, styled, watch
 from kit.widgets.panels.precision_form import PrecisionForm
 
-_BATCH = "batch"
+_BATCH, _LENGTHS = "batch", {"sequence", "length"}
 
 
 def opset_menu(unchanged: str) -> Any:
@@ -82,6 +84,7 @@ class SettingsForm(Column):
     def __init__(self, on_change: Action) -> None:
         self._on_change = on_change
         self.rows: list[InputRow] = []
+        self._given: Named | None = None
         self.dynamic: dict[str, Any] = {}
         self.typed = widgets.Textarea(rows=3, placeholder="One input a line, such as 1x3x224x224")
         self.batch_size = widgets.BoundedIntText(1, min=1, max=2**28, description="Batch size")
@@ -94,13 +97,13 @@ class SettingsForm(Column):
         watch(self._spread_batch_size, self.batch_size)
         watch(on_change, self.typed, self.batch_size, self.opset)
 
-    def show(self, tensors: Sequence[TensorSpec]) -> None:
-        """Start again from a model's inputs. With none, the user types them."""
-        self.rows, self.precision.keep.value = [], ""
+    def show(self, tensors: Sequence[TensorSpec], given: Named | None = None) -> None:
+        """Start again from a model's inputs. With none, the user types them, or has `given` them."""
+        self.rows, self.precision.keep.value, self._given = [], "", given
         sizes = [t.shape[t.batch_axis] for t in tensors if t.batch_axis is not None]
         self.batch_size.value = sizes[0] if sizes else 1
         set_visible(self.batch_size, bool(sizes))
-        set_visible(self.typed, not tensors)
+        set_visible(self.typed, not (tensors or given))
         set_visible(self._inputs, bool(tensors))
         self.rows = [self._row(tensor) for tensor in tensors]
         parts.replace_children(self._inputs, self.rows)
@@ -108,13 +111,19 @@ class SettingsForm(Column):
         names = [name for line in self.rows for _, name in sorted(line.free_axes().items())]
         self.dynamic = {
             # ipywidgets 7 reads a description as HTML.
-            name: parts.checkbox(re.sub(r"\W", "_", name), name == _BATCH)
+            name: parts.checkbox(re.sub(r"\W", "_", name), name in (_BATCH, *_LENGTHS))
             for name in dict.fromkeys(names if tensors else [_BATCH])
         }
         watch(self._on_change, *self.dynamic.values())
         boxes = self.dynamic.values() or [label("None found", "kit-hint")]
         parts.replace_children(self._axes, boxes)
-        self._limits.show(*_limits_of(tensors))
+        self._limits.show(
+            *(
+                given.value.blocks()
+                if given and isinstance(given.value, Inputs)
+                else _limits_of(tensors)
+            )
+        )
 
     def options(self, path: str) -> dict[str, Any]:
         """The arguments of `kit.export`."""
@@ -126,7 +135,7 @@ class SettingsForm(Column):
     def _inputs_and_axes(self) -> tuple[Any, Any]:
         ticked = {name for name, box in self.dynamic.items() if box.value}
         if not self.rows:
-            return self.typed.value.strip() or None, _BATCH if ticked else None
+            return self._given or self.typed.value.strip() or None, _BATCH if ticked else None
         inputs, axes, any_named = {}, {}, False
         for line in self.rows:
             spec, name = line.spec(), line.tensor.name
@@ -137,7 +146,8 @@ class SettingsForm(Column):
             # A ticked axis keeps its shared name, so that it stays tied to the other inputs.
             if both := spec.axes | chosen:
                 axes[name] = dict(sorted(both.items()))
-        return inputs, _BATCH if ticked == {_BATCH} and not any_named else axes or None
+        is_usual = ticked == {_BATCH} and not (any_named or self.dynamic.keys() & _LENGTHS)
+        return inputs, _BATCH if is_usual else axes or None
 
     def _row(self, tensor: TensorSpec) -> InputRow:
         line = InputRow(tensor)

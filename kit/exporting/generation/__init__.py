@@ -1,0 +1,1 @@
+"""Exporting a model that generates text, with its key-value cache."""

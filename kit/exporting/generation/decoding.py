@@ -1,0 +1,110 @@
+"""The real job: greedy decoding in ONNX Runtime, held against PyTorch with no cache."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from kit.core import progress
+from kit.exporting.result import Export
+from kit.graph.onnx_file import OnnxFile
+from kit.models.calling.borrowing import device_of
+from kit.models.calling.torch_runner import to_array
+from kit.models.generating import Decoder, Tensors
+from kit.parity.measuring.tolerance import tolerance_for
+from kit.render.blocks import count
+from kit.runtimes.onnx_runtime import OrtRunner
+from kit.runtimes.runner import RunError
+
+TOKENS = 16
+_PROMPTS = ((1,), (6,), (19,), (9, 2, 5))  # the lengths in each batch
+Feeds = dict[str, np.ndarray]
+
+
+def verify_decoding(result: Export, decoder: Decoder, given: Tensors) -> None:
+    """PyTorch scores the file's own tokens, so decoding goes on alike after a tie."""
+    files = [OrtRunner(OnnxFile.open(e.path)) for e in (result, result.encoder) if e]
+    ties, prompts = 0, list(_prompts(decoder, given))
+    for prompt in prompts:
+        where = "a prompt of shape " + "x".join(map(str, next(iter(prompt.values())).shape))
+        progress.step(f"Decoding from {where}")
+        try:
+            whole = _greedy(result, files, prompt, decoder.model.generation_config)
+            logits = _scores(decoder, prompt, whole)
+        except RunError as error:
+            problem = f"ONNX Runtime fails: {error}"
+        else:
+            chosen = np.take_along_axis(logits, whole["input_ids"][:, -TOKENS:, None], -1)[..., 0]
+            gaps = logits.max(-1) - chosen
+            allowed = 2 * tolerance_for(logits.dtype, files[0].float_types).allowed(logits)
+            wrong = ~(gaps <= np.take_along_axis(allowed, logits.argmax(-1)[..., None], -1)[..., 0])
+            ties += int((gaps > 0).sum())
+            problem = f"token {wrong.any(0).argmax() + 1} is not PyTorch's" * bool(wrong.any())
+        if problem:
+            result.status, result.stage = "failed", "generation"
+            result.message = f"Export failed at the generation stage. From {where}, {problem}."
+            return
+    result.message += (
+        f" Greedy decoding of {TOKENS} tokens equals PyTorch's, for {len(prompts)} prompts."
+        + f" At {count(ties, 'near tie')}, it took a token whose score equals the best but for "
+        "rounding." * bool(ties)
+    )
+
+
+def _prompts(decoder: Decoder, given: Tensors) -> Iterator[Feeds]:
+    """The user's own, then some of several lengths, and a padded batch."""
+    rng, name = np.random.default_rng(0), decoder.model.main_input_name
+    if name != "input_ids":  # a sound or a picture, which has one size
+        example = to_array(decoder.source[name])[:1]
+        yield from ({name: example}, {name: np.concatenate([-example, example / 2, example * 2])})
+        return
+    if name in given:
+        ids = to_array(given[name])
+        mask = to_array(given["attention_mask"]) if "attention_mask" in given else np.ones_like(ids)
+        yield {name: ids, "attention_mask": mask[:, -ids.shape[1] :]}
+    rows = decoder.model.get_input_embeddings().weight.shape[0]
+    for lengths in _PROMPTS:
+        mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
+        # A decoder goes on from the last position, so its padding comes first.
+        mask = mask if decoder.has_encoder else mask[:, ::-1].copy()
+        yield {name: rng.integers(rows, size=mask.shape) * mask, "attention_mask": mask}
+
+
+def _greedy(result: Export, files: list[OrtRunner], prompt: Feeds, settings: object) -> Feeds:
+    """The prompt and the tokens that follow it, with their mask and positions."""
+    batch, fixed = len(next(iter(prompt.values()))), {}
+    ids, mask = prompt.get("input_ids"), prompt.get("attention_mask")
+    if result.encoder:
+        hidden = files[1].run([prompt[name] for name in files[1].input_names])[0]
+        fixed = {"encoder_hidden_states": hidden, "encoder_attention_mask": mask}
+        ids = np.full((batch, 1), getattr(settings, "decoder_start_token_id", 0) or 0)
+        mask = np.ones_like(ids)
+    assert ids is not None and mask is not None
+    state = {p.input: p.initial.repeat(batch if p.initial.ndim > 1 else 1, 0) for p in result.state}
+    new = ids.shape[1]
+    for _ in range(TOKENS):
+        feeds = {"input_ids": ids[:, -new:], "position_ids": _positions(mask)[:, -new:]}
+        feeds |= {"attention_mask": mask} | fixed | state  # type: ignore[arg-type]
+        got = files[0].run_by_name([feeds[name] for name in files[0].input_names])
+        state, new = {pair.input: got[pair.output] for pair in result.state}, 1
+        ids = np.column_stack([ids, got["logits"][:, -1].argmax(-1)])
+        mask = np.column_stack([mask, np.ones(batch, mask.dtype)])
+    return {"input_ids": ids, "attention_mask": mask, "position_ids": _positions(mask)}
+
+
+def _positions(mask: np.ndarray) -> np.ndarray:
+    return (mask.cumsum(1) - 1).clip(0)
+
+
+@torch.no_grad()
+def _scores(decoder: Decoder, prompt: Feeds, whole: Feeds) -> np.ndarray:
+    """PyTorch's logits before each of the new tokens."""
+    device = device_of(decoder)
+    feeds = {name: torch.tensor(array[:, :-1], device=device) for name, array in whole.items()}
+    if not decoder.takes_positions:
+        del feeds["position_ids"]
+    if decoder.has_encoder:
+        source = {name: torch.tensor(array, device=device) for name, array in prompt.items()}
+        feeds["encoder_hidden_states"] = decoder.model.get_encoder()(**source)[0]
+        feeds |= {f"encoder_{name}": source[name] for name in source.keys() & {"attention_mask"}}
+    return to_array(decoder.logits(feeds, use_cache=False)[:, -TOKENS:])

@@ -1,0 +1,64 @@
+"""What the files of a generating model need beyond a plain export."""
+
+import hashlib
+from pathlib import Path
+
+import onnx_ir as ir
+from onnx.external_data_helper import uses_external_data
+
+from kit.core.files import in_utf8
+from kit.exporting.rewrites.graphs import subgraph
+from kit.exporting.rewrites.joining import sink
+from kit.graph.onnx_file import SINGLE_FILE_LIMIT, OnnxFile, beside
+from kit.graph.skim import point_to
+from kit.models.generating import PAST
+
+_WORTH_SHARING = 2**16  # bytes
+
+
+def choose_lazily(graph: ir.Graph) -> None:
+    """A Where computes both of its sides, and needs them alike. An If does neither."""
+    branches: set[ir.Graph] = set()
+    for node in [node for node in graph if node.op_type == "Where"]:
+        flag, past, made = filter(None, node.inputs)
+        if past.is_graph_input() and str(past.name).startswith(PAST):
+            sides = {
+                "then_branch": subgraph([], [], [past]),
+                "else_branch": subgraph([], [], [made]),
+            }
+            branches.update(sides.values())
+            choice = ir.node("If", [flag], sides, name=node.name)
+            ir.convenience.replace_nodes_and_values(
+                graph, node, [node], [choice], node.outputs, choice.outputs
+            )
+    sink(graph, branches)
+
+
+def share_weights(paths: list[Path], destination: Path) -> Path | None:
+    """Move what both files hold to one file, named by its content, which both then read."""
+    files = [OnnxFile.open(path) for path in paths]
+    digests = [
+        {
+            tensor.name: hashlib.sha256(file.data_of(tensor)).hexdigest()
+            for tensor in file.model.graph.initializer
+            if uses_external_data(tensor) and file.locate(tensor)[2] > _WORTH_SHARING
+        }
+        for file in files
+    ]
+    shared = sorted({*digests[0].values()} & {*digests[1].values()})
+    if not shared or any(file.size >= SINGLE_FILE_LIMIT for file in files):
+        return None
+    tag = hashlib.sha256(str(shared).encode()).hexdigest()[:8]
+    name = f"{in_utf8(destination.stem)}.{tag}.weights"
+    offsets: dict[str, int] = {}
+    with (weights := beside(paths[0], name)).open("wb") as stream:
+        for file, digest in zip(files, digests, strict=True):
+            model = file.with_weights()
+            for tensor in (t for t in model.graph.initializer if digest.get(t.name) in shared):
+                if (key := digest[tensor.name]) not in offsets:
+                    offsets[key] = stream.tell()
+                    stream.write(tensor.raw_data)
+                point_to(tensor, name, offsets[key], len(tensor.raw_data))
+                tensor.ClearField("raw_data")
+            file.path.write_bytes(model.SerializeToString())
+    return weights
