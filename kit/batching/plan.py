@@ -153,9 +153,8 @@ class Planner:
         yield from (size for size in leading if isinstance(size, int) and size > 0)
         probed = self.run(axes, PROBE)
         # An output that stays at a small size whatever the batch is was made for that many samples.
-        yield from (
-            size for f in probed.outputs for size in (f.shape or ())[:1] if size and size < PROBE
-        )
+        rows = (size for fact in probed.outputs for size in (fact.shape or ())[:1])
+        yield from (size for size in rows if size and size < PROBE)
         run = self.run(axes, 1)
         for fault in (run.faults or probed.faults)[:1]:
             yield from _batches_behind(fault)

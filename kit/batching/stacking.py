@@ -51,9 +51,8 @@ class StackedRunner(Runner):
         if axis is None:
             return array
         sample = array.nbytes // max(array.shape[axis], 1)
-        require_memory(
-            2 * sample * self.batch, f"A batch of {self.batch:,} for {self.runner.label}"
-        )
+        what = f"A batch of {self.batch:,} for {self.runner.label}"
+        require_memory(2 * sample * self.batch, what)
         samples = list(np.moveaxis(array, axis, 0)[start : start + self.batch])
         # Padding that differs from the real samples shows a graph that mixes them.
         while len(samples) < self.batch:

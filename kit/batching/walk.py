@@ -86,9 +86,8 @@ class Walk(BatchPlan):
     ) -> list[Tracked]:
         base = self._infer(step, [value.base for value in values])
         probe = self._infer(step, [value.probe for value in values])
-        site = Site(
-            step, values, base[0] if base else None, probe[0] if probe else None, self.batch
-        )
+        results = base[0] if base else None, probe[0] if probe else None
+        site = Site(step, values, *results, self.batch)
         move, key = Move(), None
         if any(value.axis is not None for value in values):
             moves = moves_at(site)
@@ -108,9 +107,8 @@ class Walk(BatchPlan):
             return [Tracked(fact, Fact(fact.dtype)) for fact in base or ()]
         if base[0] == UNKNOWN and step.domain:
             return self._as_declared(step, values, program)
-        outputs = [
-            _derived(step, *pair, values, move, key) for pair in zip(base, probe, strict=False)
-        ]
+        pairs = zip(base, probe, strict=False)
+        outputs = [_derived(step, *pair, values, move, key) for pair in pairs]
         if move.reason:
             in_function = any(FUNCTION_BODY in caller.bodies for caller in place)
             self.holds.append(Hold(step, program, move, values, outputs[0], in_function))
@@ -124,19 +122,16 @@ class Walk(BatchPlan):
     def _rolled_up(
         self, step: Step, values: tuple[Tracked, ...], program: Program, scope: Scope
     ) -> list[Tracked]:
-        loop, (base, *_) = (
-            self.loops[step],
-            self._infer(step, [v.base for v in values]) or [UNKNOWN],
-        )
+        loop = self.loops[step]
+        base, *_ = self._infer(step, [v.base for v in values]) or [UNKNOWN]
         batches = [scope.get(name, Tracked()) for name, _ in loop.samples.values()]
         if not (base.shape and base.shape[0]) or any(value.axis != 0 for value in batches):
             self._trouble((step,), step.name, "crash", batches)
             return []
         probe = Fact(base.dtype, (base.shape[0] * PROBE, *base.shape[1:]))
         output = Tracked(base, probe, 0, base.shape[0] // self.batch, True, True)
-        move = Move(
-            f"joins the results of a loop that is written out {self.batch} times", loop=loop
-        )
+        reason = f"joins the results of a loop that is written out {self.batch} times"
+        move = Move(reason, loop=loop)
         self.holds.append(Hold(step, program, move, tuple(batches), output, False))
         return [output]
 

@@ -99,9 +99,8 @@ class BatchWriter(Editor):
         else:
             times = self._node("Mul", self._batch_size, self._constant(here))
             repeats = self._node("Add", times, self._constant(~here))
-        return self._node(
-            "Expand" if stretch.inner == 1 and self.opset > 7 else "Tile", name, repeats
-        )
+        op = "Expand" if stretch.inner == 1 and self.opset > 7 else "Tile"
+        return self._node(op, name, repeats)
 
     def _gather_rows(self, hold: Hold) -> None:
         node = hold.step.node
@@ -148,9 +147,8 @@ class BatchWriter(Editor):
         stacked = self._node("Scan", *batches, body=body, num_scan_inputs=len(batches))
         # The samples' results are laid end to end along the first axis.
         rank = len(hold.output.shape)
-        rest = self._node(
-            "Gather", self._node("Shape", stacked), self._constant(range(1 - rank, 0))
-        )
+        shape = self._node("Shape", stacked)
+        rest = self._node("Gather", shape, self._constant(range(1 - rank, 0)))
         node.op_type = "Reshape"
         node.input[:] = stacked, self._node("Concat", self._constant([-1]), rest, axis=0)
         del node.attribute[:]

@@ -21,9 +21,7 @@ def output(about: str) -> Option:
     return option("-o", "--output", dest="path", metavar="OUTPUT", help=about)
 
 
-MODEL_HELP = (
-    "gallery:, torchvision:, timm: or hf: and a name; file.py:Name; or a saved model or cfg"
-)
+MODEL_HELP = "gallery:, torchvision:, timm: or hf: and a name; file.py:Name; a saved model or cfg"
 DATA_HELP = "a folder of pictures or arrays, or one .npy or .npz file of samples"
 _SPEC_HELP = (
     "1x3x224x224, images:1x3x640x640:float16, or an image, .npy or .npz file; once for each input"

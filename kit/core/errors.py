@@ -45,9 +45,8 @@ class ExportError(KitError):
             lines.append(f"  tried  {'; '.join(self.attempts)}")
         if self.log:
             more = " A script for a bug report is in .script." * bool(self.script)
-            lines.append(
-                f"The full log is in this error's .log (on the command line: --verbose).{more}"
-            )
+            log = "The full log is in this error's .log (on the command line: --verbose)."
+            lines.append(log + more)
         return "\n".join(lines)
 
 

@@ -118,9 +118,8 @@ def check_destination(path: Path, sources: Collection[Path] = ()) -> None:
 
 def failed_path(destination: Path, sources: Collection[Path] = ()) -> Path:
     """Where a result goes that fails verification, so that it replaces no good one."""
-    path = destination.with_name(
-        f"{destination.stem.removesuffix('.fixed')}.failed{destination.suffix}"
-    )
+    stem = destination.stem.removesuffix(".fixed")
+    path = destination.with_name(f"{stem}.failed{destination.suffix}")
     return failed_path(path, sources) if is_among(path, sources) else path
 
 

@@ -18,7 +18,6 @@ is_about_dtype = _says("type|Long|[Ff]loat|[Bb]ool|Double")
 needs_values = _says("(?i)meta|data.dependent")  # on the meta device
 
 # The exporters
-tracer_froze_a_value = _says("Converting a tensor")  # all its warnings are of one class
 lacks_translation = _says("^No ONNX function")
 is_unsupported = _says("not supported|[Uu]nsupported|NOT_IMPLEMENTED|implementation")
 
@@ -102,12 +101,12 @@ def is_out_of_memory(message: str) -> bool:
     return bool(re.search("bad.alloc|Failed to allocate|Unable to allocate|MemoryError", message))
 
 
-def runtime_says(message: str) -> str:
+def runtime_says(message: str, keep_node: bool = False) -> str:
     """Without its codes, its places in C++, and the name of the node."""
     noise = (
-        r"\[ONNXRuntimeError\] : \d+ : \w+ : |Exception during initialization: |\[\w+Error\] "
-        r"|Non-zero status code returned while running .*? Status Message: "
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
         r"|\S+\.(?:h|cc):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? (?=\S))?"
-        r"|Node \(.*?\) Op \(\w+\) "
+        r"|Exception during initialization: |\[\w+Error\] |Non-zero status code returned "
     )
-    return re.sub(noise, "", " ".join(message.split()))[:300]
+    node = "" if keep_node else r"|while running .*? Status Message: |Node \(.*?\) Op \(\w+\) "
+    return re.sub(noise + node, "", " ".join(message.split()))[: 400 if keep_node else 300]

@@ -30,9 +30,8 @@ class SizeRule:
     def nearest(self, size: int) -> list[int]:
         below = size - (size - self.anchor) % self.step
         around = (below - self.step * (below == size), below + self.step)
-        return sorted(
-            {min(max(near, self.least), self.most or near + self.least) for near in around}
-        )
+        within = {min(max(near, self.least), self.most or near + self.least) for near in around}
+        return sorted(within)
 
     def __str__(self) -> str:
         return self._words + (f" (and some other sizes, such as {self.other})" * bool(self.other))

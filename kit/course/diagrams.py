@@ -85,9 +85,8 @@ def node_counts(files: Mapping[str, Path], kinds: int = 9) -> Figure:
         for i, (title, count) in enumerate(zip(files, counts, strict=True)):
             heights, label = [count[kind] for kind in common], f"{title}: {count.total()} nodes"
             colour = (BLUE, ORANGE)[i % 2]
-            panel.bar_label(
-                panel.bar(places + i * width, heights, width, label=label, color=colour)
-            )
+            bars = panel.bar(places + i * width, heights, width, label=label, color=colour)
+            panel.bar_label(bars)
         panel.set_xticks(places + 0.4 - width / 2, common)
         panel.set_ylabel("nodes")
         panel.legend()

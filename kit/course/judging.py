@@ -124,9 +124,8 @@ def exported_module(
     axes = {axis: f"axis{axis}" for axis in free}
     if trace:
         with suppress(RuntimeError):  # such as torch.cond, which only the default exporter takes
-            graph = traced(
-                model, *dummies, input_names=names, dynamic_axes=dict.fromkeys(names, axes)
-            )
+            dynamic = dict.fromkeys(names, axes)
+            graph = traced(model, *dummies, input_names=names, dynamic_axes=dynamic)
             return OnnxFile.open(saved(attempt, graph, "module"))
     path, shapes = attempt.new_path("module"), tuple(axes for _ in dummies) if free else None
     torch.onnx.export(model, dummies, path, dynamo=True, dynamic_shapes=shapes, verbose=False)

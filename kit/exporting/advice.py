@@ -33,9 +33,7 @@ _UNSUPPORTED = (
     "ONNX has no counterpart of {operation} here. Try a newer opset, write it with other "
     "operators, or move it outside the model"
 )
-_REFUSED = re.compile(
-    "svd|eig|pinv|matrix_rank|linalg_(cond|polar)|nuclear|gamma|^special_|^i0$|erfinv"
-)
+_REFUSED = re.compile("svd|eig|pinv|_rank|linalg_(cond|polar)|nuclear|gamma|^special_|^i0$|erfinv")
 _NOT_TRANSLATED = (
     "no opset has {operation}, and the kit translates neither special functions nor what needs an "
     "SVD or eigenvalues. Move it outside the model"
@@ -99,9 +97,8 @@ def _of_wrong_file(wrong: WrongFile, runner: WatchedRunner, signature: Signature
     if frozen and frozen.kind == "branch" and (got or not axis):
         return frozen.source, BRANCH
     if axis and (frozen or not got or _is_right_in_pieces(wrong, reference, file, signature)):
-        return frozen.source if frozen else runner.operations.get("squeeze"), _SIZE.format(
-            axis=axis
-        )
+        source = frozen.source if frozen else runner.operations.get("squeeze")
+        return source, _SIZE.format(axis=axis)
     return None
 
 
@@ -127,13 +124,8 @@ def _is_right_in_pieces(
 def _loop_over(runner: WatchedRunner, signature: Signature, axis: str) -> SourceLine | None:
     """The first line that runs more often when the axis is longer."""
     before = dict(runner.calls)
-    doubled = [
-        np.tile(
-            tensor.example,
-            [1 + (tensor.dynamic.get(a) == axis) for a in range(tensor.example.ndim)],
-        )
-        for tensor in signature
-    ]
+    shapes = signature.shapes_at({axis: 2 * signature.sizes[axis]})
+    doubled = list(map(np.resize, signature.examples, shapes))
     with suppress(RunError):
         runner.run(doubled)
         return next((at for at, n in runner.calls.items() if n > before.get(at, n)), None)

@@ -62,11 +62,8 @@ def _require_plain_sizes(_name: str, _module: Any, args: Any, _kwargs: Any) -> N
 
 def _dynamo(job: Job) -> Capture:
     has_sides = len(job.sizes) > 1 and not job.patient
-    with (
-        hooked(job.runner.model, _require_plain_sizes, lambda *_: None)
-        if has_sides
-        else nullcontext()
-    ):
+    watching = hooked(job.runner.model, _require_plain_sizes, lambda *_: None)
+    with watching if has_sides else nullcontext():
         program = captured_program(Flat(job.runner), job)
     doubtful = sizes_beyond_guards(program, job)
     with stage("translation"):
@@ -158,9 +155,8 @@ def stage(name: str) -> Iterator[None]:
             raise ExportError(name, reason, source_of_error(error), log=log) from error
         if foreign_text.lacks_translation(reason):
             called = node.meta.get("torch_fn", ("", ""))[1].rpartition(".")[2]
-            reason = f"the operator {node.target} is not supported" + f" (torch.{called})" * bool(
-                called
-            )
+            reason = f"the operator {node.target} is not supported"
+            reason += f" (torch.{called})" if called else ""
         raise ExportError(name, reason, source_in_text(node.stack_trace or ""), log=log) from error
 
 

@@ -69,17 +69,12 @@ def _restore_unused_inputs(graph: ir.Graph, job: Job) -> None:
 def _rename(model: ir.Model, job: Job) -> None:
     graph = model.graph
     OutputFixPass()(model)  # an output that is an input, or another output, gets its own node
-    ports = dict(
-        zip([*graph.inputs, *graph.outputs], job.input_names + job.output_names, strict=False)
-    )
+    names = job.input_names + job.output_names
+    ports = dict(zip([*graph.inputs, *graph.outputs], names, strict=False))
     inner = [*graph.initializers.values(), *(v for node in graph.all_nodes() for v in node.outputs)]
     taken = {*ports.values(), *(value.name or "" for value in inner)}
     for value in inner:
-        if (
-            value.name
-            and value not in ports
-            and (ROOT in value.name or value.name in ports.values())
-        ):
+        if value.name and value not in ports and (ROOT in value.name or value.name in names):
             value.name = unused_name(_unwrapped(value.name), taken)
     for value, name in ports.items():
         value.name = name

@@ -110,12 +110,8 @@ def _enlarged(runner: TorchRunner, signature: Signature, initial: Snapshot) -> l
             raise TooLarge(error.what, error.shortage, advice) from error
         except RunError as error:
             if name == signature.batch:
-                raise ExportError(
-                    "input",
-                    f"the model itself runs only at batch 1. At batch 2: {error}",
-                    error.source,
-                    BATCH_OF_ONE,
-                ) from error
+                reason = f"the model itself runs only at batch 1. At batch 2: {error}"
+                raise ExportError("input", reason, error.source, BATCH_OF_ONE) from error
     return arrays
 
 

@@ -66,18 +66,14 @@ class Export(Result):
         if self.state:
             blocks += [Note("Carry the state from call to call:"), Code(self._carrying())]
         if self.script:
-            blocks += [
-                Note("This fails too, with none of your weights or data:"),
-                Code(self.script),
-            ]
+            blocks.append(Note("This fails too, with none of your weights or data:"))
+            blocks.append(Code(self.script))
         return [*blocks, *map(Note, self.notes)]
 
     def _carrying(self) -> str:
         own = [port.name for port in self.inputs if all(port.name != p.input for p in self.state)]
-        return _CARRYING.format(
-            file=self.path.name,
-            inputs=", ".join(f"{name!r}: ..." for name in own),
-        )
+        inputs = ", ".join(f"{name!r}: ..." for name in own)
+        return _CARRYING.format(file=self.path.name, inputs=inputs)
 
     def blocks(self) -> list[Block]:
         proof = self.comparison.details() + self.comparison.plots()

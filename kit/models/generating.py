@@ -73,13 +73,10 @@ class Decoder(nn.Module):
             key: torch.Tensor, value: torch.Tensor, layer: int, *_: Any, **__: Any
         ) -> Any:
             # The graph gets an If for each `where`, so only the first call computes these.
-            names = zip(
-                _pair(PAST, layer, ".encoder"), _pair(PRESENT, layer, ".encoder"), strict=True
-            )
-            for (old, new), made in zip(names, (key, value), strict=True):
-                present[new] = (
-                    torch.where(feeds[IS_LATER], feeds[old], made) if old in feeds else made
-                )
+            for part, made in (("key", key), ("value", value)):
+                past = feeds.get(f"{PAST}.{layer}.encoder.{part}")
+                chosen = made if past is None else torch.where(feeds[IS_LATER], past, made)
+                present[f"{PRESENT}.{layer}.encoder.{part}"] = chosen
             return tuple(present[name] for name in _pair(PRESENT, layer, ".encoder"))
 
         crossing.update = remembered
@@ -88,9 +85,7 @@ class Decoder(nn.Module):
         for index, layer in enumerate(own.layers):
             outputs |= zip(_pair(PRESENT, index, side), (layer.keys, layer.values), strict=True)
             outputs |= {n: present[n] for n in _pair(PRESENT, index, ".encoder") if n in present}
-        if len(outputs) == 1 or not all(
-            getattr(t, "ndim", 0) == 4 for t in [*outputs.values()][1:]
-        ):
+        if {getattr(tensor, "ndim", 0) for tensor in [*outputs.values()][1:]} != {4}:
             raise ValueError("its cache holds something other than keys and values")
         later = torch.ones(1, dtype=torch.bool, device=outputs["logits"].device)
         return outputs | ({f"{IS_LATER}_out": later} if self.has_encoder else {})

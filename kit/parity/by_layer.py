@@ -73,9 +73,7 @@ def _matches(result: Comparison, trial: Trial, outputs: Sequence[np.ndarray]) ->
     if not len(outputs) == len(trial.expected) == len(result.outputs):
         return False
     sides = zip(trial.expected, outputs, result.outputs, strict=True)
-    return not any(
-        measure(ours, np.asarray(theirs), o.tolerance).problem for ours, theirs, o in sides
-    )
+    return not any(measure(a, np.asarray(b), found.tolerance).problem for a, b, found in sides)
 
 
 def _blame_inputs(result: Comparison, file: OnnxFile, trial: Trial) -> bool:

@@ -80,9 +80,7 @@ class Comparison(Result):
     def output(self, name: str | int | None = None) -> OutputComparison:
         """An output by name or position. With neither, the one that did worst."""
         if name is None and self.outputs:
-            return max(
-                self.outputs, key=lambda output: (output.tolerance_used, output.reference.size)
-            )
+            return max(self.outputs, key=lambda one: (one.tolerance_used, one.reference.size))
         for index, output in enumerate(self.outputs):
             if name in (index, output.name):
                 return output
@@ -145,10 +143,7 @@ class Comparison(Result):
     def layer_blocks(self) -> list[Block]:
         if not self.layers:
             return []
-        rows = [
-            (row.label, row.kind, shape_text(row.shape), row.gap, row.verdict)
-            for row in self.layers
-        ]
+        rows = [(r.label, r.kind, shape_text(r.shape), r.gap, r.verdict) for r in self.layers]
         blocks: list[Block] = [Plot("The error by depth", self.plot_layers)]
         if any(row.verdict == "diverges" for row in self.layers):
             blocks.append(Plot("The first layer that diverges", self.plot_layer))
@@ -159,9 +154,8 @@ class Comparison(Result):
 def _floor_text(output: OutputComparison) -> str:
     moves = f"moves by up to {output.noise_floor:.1e} with other rounding"
     ties = f"has {count(output.undecided, 'value')} that ties or rounding decide"
-    parts = [moves] * bool(output.noise_floor or not output.undecided) + [ties] * bool(
-        output.undecided
-    )
+    parts = [moves] if output.noise_floor or not output.undecided else []
+    parts += [ties] if output.undecided else []
     return f"Noise floor: the reference's own {output.name} {' and '.join(parts)}."
 
 

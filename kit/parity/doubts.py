@@ -28,21 +28,15 @@ class Doubt(NamedTuple):
 def about_trials(plan: Plan, result: Comparison, about_outputs: list[Doubt]) -> list[Doubt]:
     """Adds the notes to `result`, and returns all doubts, the gravest first."""
     if plan.refused:
-        result.notes.append(
-            f"Not checked, as {result.reference} refuses it: {listed(plan.refused)}."
-        )
+        refused = listed(plan.refused)
+        result.notes.append(f"Not checked, as {result.reference} refuses it: {refused}.")
     result.notes += _ids_left_out(plan)
     stuck = [
         Doubt(f"{result.reference} itself takes no other {axis} size ({refusal})", refusal.source)
         for axis, refusal in plan.stuck.items()
     ]
-    return [
-        *_state(plan, result),
-        *map(Doubt, _for_lack_of_memory(plan, result)),
-        *about_outputs,
-        *stuck,
-        *_not_reached(plan, result),
-    ]
+    memory = map(Doubt, _for_lack_of_memory(plan, result))
+    return [*_state(plan, result), *memory, *about_outputs, *stuck, *_not_reached(plan, result)]
 
 
 def _state(plan: Plan, result: Comparison) -> Iterator[Doubt]:
@@ -76,9 +70,8 @@ def _not_reached(plan: Plan, result: Comparison) -> list[Doubt]:
         return []
     if names := result.not_reached:
         more = [f"{len(names) - _MOST_NAMED} more in .not_reached"] * (len(names) > _MOST_NAMED)
-        result.notes.append(
-            f"No trial took the other side of: {'; '.join(names[:_MOST_NAMED] + more)}."
-        )
+        sides = "; ".join(names[:_MOST_NAMED] + more)
+        result.notes.append(f"No trial took the other side of: {sides}.")
     branches = {s.decision.source: s for s in reach.one_sided("branch")[::-1]}
     for seen in [*branches.values(), *far][:_MOST_FORCED]:
         if not seen.side and _other_side_matters(plan, seen):
@@ -89,11 +82,7 @@ def _not_reached(plan: Plan, result: Comparison) -> list[Doubt]:
 
 def _name(seen: Seen) -> str:
     decision = seen.decision
-    words = [
-        decision.text,
-        str(decision.source or ""),
-        seen.too_far and f"from {seen.too_far}",
-    ]
+    words = [decision.text, str(decision.source or ""), seen.too_far and f"from {seen.too_far}"]
     return ", ".join(filter(None, words))
 
 
@@ -120,10 +109,7 @@ def _for_lack_of_memory(plan: Plan, result: Comparison) -> list[str]:
     result.notes.append(
         f"Not checked, for lack of memory: {'; '.join(plan.too_large)}. The first {first.shortage}."
     )
-    untried = [
-        f"another {axis} size"
-        for axis in plan.sizes
-        if axis not in plan.stuck and len({trial.sizes[axis] for trial in result.trials}) == 1
-    ]
+    single = (a for a in plan.sizes if len({trial.sizes[a] for trial in result.trials}) == 1)
+    untried = [f"another {axis} size" for axis in single if axis not in plan.stuck]
     untried += ["a second input"] * (len(result.trials) == 1)
     return [f"there is no memory to try {what}. Give a smaller input" for what in untried]

@@ -134,9 +134,8 @@ def _about_outputs(
                 "To verify the rest, draw them outside and pass them in"
             )
         elif not seen.has_values:
-            found.append(
-                f"{name} was empty, NaN or Inf on every input. Give a real sample as the input"
-            )
+            empty = f"{name} was empty, NaN or Inf on every input"
+            found.append(f"{empty}. Give a real sample as the input")
         elif not seen.is_decided:
             found.append(
                 f"ties or rounding decide most of {name}, on every input. "

@@ -50,9 +50,7 @@ class Examiner:
         for index, (name, ours, theirs) in enumerate(zip(names, wanted, got, strict=True)):
             tolerance = self._tolerance(index, ours, theirs)
             doubt = self._doubt(index, ours, theirs, tolerance)
-            used = (
-                None if doubt is None or doubt.error is None else share(doubt.error, doubt.allowed)
-            )
+            used = share(doubt.error, doubt.allowed) if doubt and doubt.error is not None else None
             if self.is_random(name) and ours.shape == theirs.shape:
                 used = np.zeros(ours.shape)
             found.append(_compared(name, trial, ours, theirs, tolerance, used))
@@ -81,9 +79,8 @@ class Examiner:
         if self._convictions >= _MOST_CONVICTIONS or self.reference.random_outputs:
             return False
         with suppress(RunError):
-            self._is_steady = self._is_steady or agree(
-                trial.expected, self.reference.run(trial.arrays)
-            )
+            if not self._is_steady:
+                self._is_steady = agree(trial.expected, self.reference.run(trial.arrays))
         return self._is_steady
 
     def _tolerance(self, index: int, ours: np.ndarray, theirs: np.ndarray) -> Tolerance:
@@ -98,17 +95,15 @@ class Examiner:
         self, index: int, ours: np.ndarray, theirs: np.ndarray, tolerance: Tolerance
     ) -> Doubtful | None:
         """None for what has no noise to measure."""
-        if isinstance(tolerance, SampleTolerance) or {ours.dtype.kind, theirs.dtype.kind} & {
-            *"OSU"
-        }:
+        is_text = {ours.dtype.kind, theirs.dtype.kind} & {*"OSU"}
+        if isinstance(tolerance, SampleTolerance) or is_text:
             return None
         if ours.shape != theirs.shape or not ours.size:
             return Doubtful(ours, None, np.array(0), np.array(0))
         error = error_between(ours, theirs)
         if self.given:
-            return Doubtful(
-                ours, error, tolerance.allowed(ours), tolerance_for(ours.dtype).allowed(ours)
-            )
+            usual = tolerance_for(ours.dtype).allowed(ours)
+            return Doubtful(ours, error, tolerance.allowed(ours), usual)
         scale = self._scales[index].of(ours)
         # Numbers too small for the type are 0 on one side, and not on the other.
         tiny = np.finfo(ours.dtype).tiny if ours.dtype.kind == "f" else 0

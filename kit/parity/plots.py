@@ -103,14 +103,9 @@ def _by_batch(axes: Axes, trials: Sequence[TrialResult], output: OutputCompariso
     bars = axes.bar([str(key) for key in keys], heights, 0.55, color=colours)
     words = {0.0: "equal", np.inf: "differs" if output.tolerance == EXACT else "fails"}
     if len(keys) <= 8:  # more would overlap
-        axes.bar_label(
-            bars,
-            [
-                words.get(worst[key], format(worst[key], ".2g" if worst[key] < 10 else ",.0f"))
-                for key in keys
-            ],
-            fontsize=8,
-        )
+        shares = (worst[key] for key in keys)
+        labels = [words.get(s, format(s, ".2g" if s < 10 else ",.0f")) for s in shares]
+        axes.bar_label(bars, labels, fontsize=8)
     axes.axhline(1, color=RED, linestyle="--", label="tolerance")
     axes.set(yscale="log", ylim=(_LOWEST, top * 30), ylabel="worst error ÷ tolerance")
     axes.set_title("Error by batch size" if batched else "Error by run (the batch is fixed)")

@@ -46,9 +46,8 @@ def _file_side(reference: OnnxFile, file: OnnxFile, inputs: Any) -> tuple[Runner
     # An axis is free only if it is free in both, and one file's fixed size serves the other.
     both = reference.copy()
     order = paired(runner.input_names, [port.name for port in file.inputs])
-    for value, port in zip(
-        both.inputs, (file.inputs[place] for place in order or ()), strict=False
-    ):
+    paired_ports = (file.inputs[place] for place in order or ())
+    for value, port in zip(both.inputs, paired_ports, strict=False):
         declared = next(v for v in both.model.graph.input if v.name == value.name)
         for dim, theirs in zip(declared.type.tensor_type.shape.dim, port.shape or (), strict=False):
             if isinstance(theirs, int) and dim.dim_value <= 0:

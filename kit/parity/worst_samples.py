@@ -36,14 +36,11 @@ def results_for(
         figures = found.max_abs_error, found.relative_error, found.tolerance_used
         return SampleResult(name, found.problem, output.name, *figures)
 
-    return [
-        max(
-            (one(row, name, output) for output in outputs),
-            key=lambda found: found.tolerance_used,
-            default=SampleResult(name, failure),
-        )
-        for row, name in enumerate(batch.names)
-    ]
+    def worst(row: int, name: str) -> SampleResult:
+        found = [one(row, name, output) for output in outputs] or [SampleResult(name, failure)]
+        return max(found, key=lambda result: result.tolerance_used)
+
+    return [worst(row, name) for row, name in enumerate(batch.names)]
 
 
 def worst_table(samples: Sequence[SampleResult]) -> list[Block]:

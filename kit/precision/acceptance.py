@@ -76,9 +76,8 @@ def _usual_answers(plan: Plan) -> list[tuple[SampleTolerance, float]]:
             by_row[index] = by_row.get(index, True) and output.shape[:1] == (batch.rows,)
             for row in output[:, None] if by_row[index] else [output]:
                 other = first.setdefault((index, row.shape), row)
-                unmasked = (
-                    ~np.isnan(ordinary(row) + ordinary(other)) if row.dtype.kind == "f" else 1
-                )
+                is_known = row.dtype.kind != "f"
+                unmasked = is_known or ~np.isnan(ordinary(row) + ordinary(other))
                 change = np.where(unmasked, error_between(row, other), 0)
                 is_float = floats[index] = row.dtype.kind == "f"
                 sizes[index].append(sizes_of(row, 1)[0] if is_float else 1)

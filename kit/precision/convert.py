@@ -37,9 +37,8 @@ def to_fp16(model: ModelProto, kept: Collection[str], path: Path) -> None:
     _drop_repeated_types(model)
     original = {node.name for node in all_nodes(model)}
     read = {name for node in all_nodes(model) if node.name in kept for name in node.input}
-    constants = [
-        n.name for n in all_nodes(model) if n.op_type == "Constant" and n.output[0] in read
-    ]
+    held = (node for node in all_nodes(model) if node.op_type == "Constant")
+    constants = [node.name for node in held if node.output[0] in read]
     blocked = [*kept, *constants]
     model = convert_float_to_float16(model, keep_io_types=True, node_block_list=blocked)
     # Between two fp32 nodes the converter casts down and up again, which would still overflow.
@@ -106,11 +105,8 @@ def exact_nodes(model: ModelProto, kept: Collection[str]) -> set[str]:
 def _undo_rounding(model: ModelProto, reads: dict[str, list[str]]) -> None:
     """Give these nodes the inputs that they had, and the graph its outputs, unrounded."""
     outputs = {value.name for value in model.graph.output}
-    added = {
-        node.output[0]: node.input[0]
-        for node in model.graph.node
-        if node.op_type == "QuantizeLinear" and node.name not in reads
-    }
+    rounding = (node for node in model.graph.node if node.op_type == "QuantizeLinear")
+    added = {node.output[0]: node.input[0] for node in rounding if node.name not in reads}
     for node in model.graph.node:
         if node.name in reads:
             node.input[:] = reads[node.name]

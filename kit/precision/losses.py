@@ -37,9 +37,7 @@ def nodes_named(model: ModelProto, names: Iterable[str]) -> set[str]:
     found: set[str] = set()
     layers = {node.name: layer_name(node) for node in all_nodes(model)}
     for name in names:
-        inside = {
-            n for n, layer in layers.items() if n == name or f"{layer}.".startswith(f"{name}.")
-        }
+        inside = {n for n in layers if n == name or f"{layers[n]}.".startswith(f"{name}.")}
         if not inside:
             hint = did_you_mean(name, {*layers, *layers.values()})
             raise KitError(f"keep_fp32 names {name!r}, and the file has no such layer.{hint}")
@@ -117,13 +115,8 @@ def layer_losses(
 
 def _mask_fills(constants: Iterable[np.ndarray]) -> list[float]:
     """Constants such as -1e9. The converter clamps them, and they mask just as well."""
-    lowest = {
-        float(value.min())
-        for value in constants
-        if value.dtype == np.float32
-        and value.size
-        and ((value == value.min()) | (value == 0)).all()
-    }
+    floats = (value for value in constants if value.dtype == np.float32 and value.size)
+    lowest = {float(v.min()) for v in floats if ((v == v.min()) | (v == 0)).all()}
     return [value for value in lowest if -np.inf < value < -FP16_MAX]
 
 

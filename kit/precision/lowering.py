@@ -181,9 +181,8 @@ def _decide(result: Precision, samples: int) -> None:
         result.keep_fp32 += _losing_most(result.layers)
     elif not any(output.response for output in result.outputs):
         result.status = "inconclusive"
-        result.message = (
-            f"{name} is not verified: it needs two samples that give different outputs."
-        )
+        need = "it needs two samples that give different outputs"
+        result.message = f"{name} is not verified: {need}."
     else:
         result.message = (
             f"The {name} file is within {result.error:.2%} of fp32 on {count(samples, 'sample')}, "

@@ -12,15 +12,8 @@ from kit.core.errors import KitError
 from kit.core.files import PathLike, as_path
 from kit.render.blocks import Block, Code, Fields, to_html
 
-_PACKAGES = (
-    "onnx-export-kit",
-    "torch",
-    "torchvision",
-    "onnx",
-    "onnxscript",
-    "onnxruntime",
-    "numpy",
-)
+_PACKAGES = ["onnx-export-kit", "torch", "torchvision"]
+_PACKAGES += ["onnx", "onnxscript", "onnxruntime", "numpy"]
 _PICTURE = re.compile(r'( src="data:image/png;base64,[^"]*")')
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">

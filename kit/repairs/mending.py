@@ -87,7 +87,5 @@ def kinds_of(*repairs: Repair) -> set[str]:
 
 
 def in_words(finding: Finding, repair: Repair) -> str:
-    named = (
-        not finding.cause or finding.cause in repair.description or ' on "' in repair.description
-    )
+    named = finding.cause in repair.description or ' on "' in repair.description
     return repair.description if named else f'"{finding.cause}": {repair.description}'

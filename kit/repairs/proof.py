@@ -73,9 +73,8 @@ class FixVerifier:
     def _by_itself(self, runner: OrtRunner, signature: Signature) -> Verification:
         draft = self.draft
         try:
-            comparison = _compared(
-                self._runner_of(self.original, "the original"), runner, signature
-            )
+            original = self._runner_of(self.original, "the original")
+            comparison = _compared(original, runner, signature)
             if comparison.ok or not draft.changes_numbers:
                 return _verification(comparison, "stacked" if draft.plan else "original")
             why = "The repair changes what the original computes"
@@ -102,9 +101,8 @@ class FixVerifier:
     def _runner_of(self, file: OnnxFile, label: str) -> Runner:
         """The file, at the batch that it was made for where the fix changed that."""
         plan = self.draft.plan
-        restated = plan and (
-            plan.batch != declared_batch(file, plan.axes) or self.draft.mender.made
-        )
+        is_mended = bool(self.draft.mender.made)
+        restated = plan and (plan.batch != declared_batch(file, plan.axes) or is_mended)
         if restated or file is not self.original:
             file = file.copy()
             if plan:
@@ -146,9 +144,8 @@ def same_numbers(one: Path, other: Path, specs: Mapping[str, InputSpec]) -> bool
     first, second = OnnxFile.open(one), OnnxFile.open(other)
     if first.inputs != second.inputs:
         return False
-    return _compared(
-        OrtRunner(first), OrtRunner(second), signature_of(first, _samples(first, specs))
-    ).ok
+    signature = signature_of(first, _samples(first, specs))
+    return _compared(OrtRunner(first), OrtRunner(second), signature).ok
 
 
 def _compared(reference: Runner, candidate: Runner, signature: Signature) -> Comparison:

@@ -46,9 +46,7 @@ class Fix(Result):
 
     def summary(self) -> list[Block]:
         """The verdict, the changes and what was verified, with any errors that are left."""
-        alternatives = (
-            self.alternatives if self.proof != "reference" and not self.candidates else []
-        )
+        alternatives = [] if self.proof == "reference" or self.candidates else self.alternatives
         settle = "pass reference= (the model, or a file that is right) to settle it"
         if self.candidates:
             settle += ", or pick= (on the command line: --pick)"

@@ -91,9 +91,8 @@ def _lookups(file: OnnxFile) -> Iterator[tuple[int, int, bool]]:
 
 
 def weights_in(file: OnnxFile) -> int:
-    used = {
-        name for node in all_nodes(file.model) if node.op_type != "Gather" for name in node.input
-    }
+    computing = (node for node in all_nodes(file.model) if node.op_type != "Gather")
+    used = {name for node in computing for name in node.input}
     return sum(math.prod(tensor.dims) for name, tensor in _tables(file).items() if name in used)
 
 
@@ -105,9 +104,8 @@ def _within(node: NodeProto) -> Iterator[NodeProto]:
 
 def random_outputs(file: OnnxFile) -> set[str]:
     def draws(node: NodeProto) -> bool:
-        return node.op_type.startswith(_DRAWS) or (
-            node.op_type == "Dropout" and len(node.input) > 2
-        )
+        drops = node.op_type == "Dropout" and len(node.input) > 2
+        return node.op_type.startswith(_DRAWS) or drops
 
     functions = {f.name for f in file.model.functions if any(map(draws, f.node))}
     reached: set[str] = set()

@@ -40,11 +40,8 @@ class GraphDecisions:
 
     def __init__(self, file: OnnxFile) -> None:
         self._behind, self._live = inputs_behind(file), depending_on_data(file.model.graph)
-        self._nodes = [
-            (node, operands)
-            for node in file.model.graph.node
-            if (operands := self._operands(node)) and any(map(self._behind.get, operands))
-        ]
+        nodes = ((node, self._operands(node)) for node in file.model.graph.node)
+        self._nodes = [(node, names) for node, names in nodes if any(map(self._behind.get, names))]
         self.taps = list(dict.fromkeys(name for _, names in self._nodes for name in names if name))
 
     def _operands(self, node: NodeProto) -> list[str]:

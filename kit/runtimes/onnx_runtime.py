@@ -1,7 +1,6 @@
 """Running a file in ONNX Runtime, on the CPU."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
@@ -31,10 +30,6 @@ from kit.runtimes.runner import Clue, Decision, NoKernel, RunError, Runner
 from kit.runtimes.shaking import shaken_copy
 
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
-_NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
-    r"|\S+\.(?:h|cc):\d+ (?:.*?\)(?: const)? (?=\S))?|Non-zero status code returned "
-)
 
 
 @dataclass
@@ -178,7 +173,9 @@ class OrtRunner(Runner):
         named = foreign_text.nodes_named(message)
         sources = (source_of(node) for node in all_nodes(self.file.model) if node.name in named)
         kind = NoKernel if foreign_text.lacks_kernel(message) else RunError
-        return kind(_NOISE.sub("", message)[:400], next(filter(None, sources), None))
+        return kind(
+            foreign_text.runtime_says(message, keep_node=True), next(filter(None, sources), None)
+        )
 
 
 def _mapped(file: OnnxFile, options: ort.SessionOptions) -> ModelProto:

@@ -38,11 +38,9 @@ class TargetTable(Result):
         words = {True: "yes", False: "no", None: "unknown"}
         rows = [(answer.title, words[answer.accepts], answer.message) for answer in self.answers]
         found = (f for a in self.answers if a.conversion for f in a.conversion.findings[:1])
-        return [
-            Verdict(self.status, self.message),
-            Table(("target", "accepts", "outcome"), rows),
-            *map(Code, dict.fromkeys(map(str, found))),
-        ]
+        table = Table(("target", "accepts", "outcome"), rows)
+        findings = map(Code, dict.fromkeys(map(str, found)))
+        return [Verdict(self.status, self.message), table, *findings]
 
 
 @recorded

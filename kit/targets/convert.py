@@ -90,9 +90,8 @@ def _best_attempt(
     left = time_limit - child.spent
     if first.status != "failed" or left <= 0 or not (other := plainer(source)):
         return first, source
-    second = attempt(
-        other, Child(target, source.path.with_name("second"), left), profile, tolerance
-    )
+    child = Child(target, source.path.with_name("second"), left)
+    second = attempt(other, child, profile, tolerance)
     first.log = second.log = f"{first.log}\n=== Second attempt ===\n{second.log}"
     extra = "; ".join(other.changes[len(source.changes) :])
     if second.status == "failed":

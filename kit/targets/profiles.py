@@ -36,9 +36,8 @@ def profile_for(file: OnnxFile, signature: Signature, given: Any) -> Profile:
     profile = _read(given, sizes)
     engine, batch = ShapeEngine(file), signature.batch
     for bound in range(3) if profile and _works(engine, signature, {}) else ():
-        if not _works(
-            engine, signature, at := {name: ends[bound] for name, ends in profile.items()}
-        ):
+        at = {name: ends[bound] for name, ends in profile.items()}
+        if not _works(engine, signature, at):
             where = ", ".join(f"{name} {size}" for name, size in at.items())
             raise KitError(f"The graph doesn't work at {where}. kit.check says which sizes do.")
     for name, size in sizes.items():
@@ -52,9 +51,8 @@ def profile_for(file: OnnxFile, signature: Signature, given: Any) -> Profile:
 
 def shape_ranges(signature: Signature, profile: Profile) -> dict[str, ShapeRange]:
     bounds = [{name: sizes[index] for name, sizes in profile.items()} for index in range(3)]
-    return {
-        s.name: [s.shape_at(sizes) for sizes in bounds] for s in signature if s.dynamic and profile
-    }
+    dynamic = (tensor for tensor in signature if tensor.dynamic and profile)
+    return {tensor.name: [tensor.shape_at(sizes) for sizes in bounds] for tensor in dynamic}
 
 
 def _read(given: Any, axes: Mapping[str, int]) -> Profile:

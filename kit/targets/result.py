@@ -42,12 +42,8 @@ class Conversion(Result):
             ("by hand", self.command),
         ]
         findings = [Code(str(finding)) for finding in self.findings[:_MAX_SHOWN]]
-        return [
-            Verdict(self.status, self.message),
-            *findings,
-            Fields(pairs),
-            *map(Note, self.notes),
-        ]
+        notes = map(Note, self.notes)
+        return [Verdict(self.status, self.message), *findings, Fields(pairs), *notes]
 
     def log_blocks(self) -> list[Block]:
         text = "(The start is in .log.)\n" * (len(self.log) > _MAX_LOG) + self.log[-_MAX_LOG:]

@@ -63,9 +63,8 @@ def opened(source: Any, target: Target, inputs: Any, scratch: Path) -> Iterator[
     if is_onnx_file(source):
         found = _from_file(source, target, inputs, scratch)
         if getattr(source, "comparison", None) and source.status == "failed":
-            found.notes.append(
-                "The ONNX file failed its own verification, so matching it shows little."
-            )
+            note = "The ONNX file failed its own verification, so matching it shows little."
+            found.notes.append(note)
         yield found
         return
     from kit.models.calling.borrowing import borrowed

@@ -96,9 +96,8 @@ def variable_for(value: Any, default: str) -> str:
 
 def _constructor_arguments(text: str) -> dict[str, Any]:
     text = text.strip()
-    advice = (
-        f"Can't read the arguments {text}. Name each, with a plain value: classes=10, act='relu'"
-    )
+    advice = f"Can't read the arguments {text}. "
+    advice += "Name each, with a plain value: classes=10, act='relu'"
     try:
         unnamed, given = literal_arguments(text if text[:1] == "(" else f"({text})")
     except KitError as error:

@@ -55,9 +55,8 @@ class Press:
 
     def sources(self) -> set[Path]:
         """The user's files behind this one, with their weights. Saving must leave them alone."""
-        found = {
-            as_path(p) for p in (self.call.arguments[0], self.reference()) if isinstance(p, str)
-        }
+        named = self.call.arguments[0], self.reference()
+        found = {as_path(path) for path in named if isinstance(path, str)}
         for path in list(found):
             with suppress(KitError):  # no ONNX file, or one whose weights are missing
                 found |= OnnxFile.open(path).files()
@@ -69,8 +68,7 @@ class Press:
         if inputs := not isinstance(self.result, Fix) and self.call.options.get("inputs"):
             # A model has its own names for the inputs of a file that was opened.
             by_place = isinstance(arguments[0], str) and not is_onnx_file(arguments[0])
-            complete = isinstance(inputs, dict) and len(inputs) == len(
-                getattr(self.result, "inputs", ())
-            )
+            ports = getattr(self.result, "inputs", ())
+            complete = isinstance(inputs, dict) and len(inputs) == len(ports)
             options = {"inputs": [*inputs.values()] if by_place and complete else inputs} | options
         return Call(verb, arguments, options, setup)

@@ -45,11 +45,9 @@ class Workbench(Still, Column):
     """
 
     def __init__(self, model: Any = None, inputs: Any = None) -> None:
-        self._given = (
-            None if inputs is None else (model, Named(variable_for(inputs, "inputs"), inputs))
-        )
-        if model is not None:
-            choice_of(model, "The Workbench")  # refuses what is no model, before any widget is made
+        self._given = None if inputs is None else Named(variable_for(inputs, "inputs"), inputs)
+        # This refuses what is no model, before any widget is made.
+        self._first = None if model is None else choice_of(model, "The Workbench")
         self.model: nn.Module | None = None
         self._inputs_from: ModelChoice | None = None
         self._file: str | None = None
@@ -95,9 +93,8 @@ class Workbench(Still, Column):
             settings = {key: value for key, value in last.call.options.items() if key != "pick"}
             shown = last.choice, replace(last.call, options=settings)
             changed = shown != (self.picker.choice, self._call(last.verb))
-            return changed or (
-                last.verb == "Export" and self._outdated(last.call.arguments[0].value)
-            )
+            model = last.call.arguments[0].value if last.verb == "Export" else None
+            return changed or (model is not None and self._outdated(model))
         except KitError:
             return True
 
@@ -185,9 +182,8 @@ class Workbench(Still, Column):
                 return
             progress.step("Drawing the result")
             reference = self.file_form.typed_reference
-            press = Press(
-                self.picker.choice, call, result, reference, self._keep_in_fp32, self._pick
-            )
+            actions = self._keep_in_fp32, self._pick
+            press = Press(self.picker.choice, call, result, reference, *actions)
             with interrupts.deferred():
                 self.panel.show(press)
                 self._last = press
@@ -224,8 +220,9 @@ class Workbench(Still, Column):
             self.picker.loading.unfolded.value = True
 
     def _find_inputs(self, model: nn.Module) -> None:
-        if self._given and model in (self._given[0], choice_of(self._given[0], "").module):
-            self.form.show(Signature(), self._given[1])
+        if self._given and self._first and self._first.module in (model, None):
+            self.form.show(Signature(), self._given)
+            self._given = self._given if self._first.module is model else None
             return
         progress.step("Finding the model's inputs")
         try:

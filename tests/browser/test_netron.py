@@ -97,6 +97,7 @@ def test_draws_next_year_in_both_themes_and_keeps_names_as_text(lab):
     lab.run(0)
     page = lab.netron.locator("body.default")
     expect(page).to_have_css("background-color", "rgb(255, 255, 255)")
+    expect(lab.netron.locator("html[data-now]")).to_be_attached()
     assert int(lab.netron.locator("html").get_attribute("data-now")) / 1000 > later
 
     box(lab, "dense").locator(".node-argument").click()
@@ -119,10 +120,10 @@ def test_draws_next_year_in_both_themes_and_keeps_names_as_text(lab):
 def test_drawing_takes_neither_focus_nor_scroll(lab):
     lab.open(
         "import ipywidgets, kit\nslot = ipywidgets.VBox()\n"
-        "ipywidgets.VBox([ipywidgets.HTML('<div style=height:2000px>top</div>'), tensor])",
+        "ipywidgets.VBox([ipywidgets.HTML('<div style=height:2000px>top</div>'), slot])",
     )
     expect(lab.run(0)).to_contain_text("top")
-    lab.execute("tensor.children = [kit.view('m.onnx')]")
+    lab.execute("slot.children = [kit.view('m.onnx')]")
     expect(lab.netron.locator("body.default .edge-label").first).to_be_attached()
     placed = re.compile(r"translate\([\d.]+,[\d.]+\)")
     expect(lab.netron.locator(".edge-label").first).to_have_attribute("transform", placed)

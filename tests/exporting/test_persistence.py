@@ -50,7 +50,7 @@ def test_wrapped_models(path, wrap):
 
 
 def loop(m, x):
-    return torch.stack([m.fc(row) for row in x])
+    return sum(m.fc(row) for row in x)
 
 
 def rare_branch(m, x):

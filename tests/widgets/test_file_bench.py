@@ -137,7 +137,7 @@ def test_trust_is_given_to_one_file():
 
 def test_a_click_picks_one_of_the_repairs_that_fit():
     text = """<ir_version: 8, opset_import: ["" : 17]>
-    g (float[2,3] x) => (float[2,3] y) { y = Softmax <axis = 4> (x) }"""
+    g (float[2,3,4] x) => (float[2,3,4] y) { y = Softmax <axis = 5> (x) }"""
     bench = kit.Workbench(saved(text))
     bench.fix_button.click()
     assert bench.result.status == "inconclusive"

@@ -51,9 +51,8 @@ def judge_one_at_a_time(attempt: Attempt) -> str:
     images = attempt.rng.random((attempt.rng.integers(3, 8), *shape), np.float32)
     wanted = _one_by_one(path, images)
     expect_close(attempt.call(path, images), wanted, f"For {len(images)} pictures, your result")
-    return (
-        f"{len(images)} pictures went through a file for one, and gave {shape_text(wanted.shape)}."
-    )
+    gave = shape_text(wanted.shape)
+    return f"{len(images)} pictures went through a file for one, and gave {gave}."
 
 
 def judge_reshape_target(attempt: Attempt) -> str:
@@ -87,9 +86,7 @@ def judge_free_the_batch(attempt: Attempt) -> str:
     declared = file.outputs[0].shape
     if declared and isinstance(declared[0], int):
         raise Wrong(f"The numbers are right, but the output's label says {shape_text(declared)}.")
-    return (
-        f"At batch {batch} and at batch 1, your file equals single runs of the original, stacked."
-    )
+    return f"At batch {batch} and at batch 1, your file equals stacked single runs of the original."
 
 
 def judge_mend_the_head(attempt: Attempt) -> str:

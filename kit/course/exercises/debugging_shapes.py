@@ -21,9 +21,7 @@ def judge_largest_layer(attempt: Attempt) -> str:
     for strides in ((1, 2, 2), (2, 1, 2), (2, 2, 1)):
         wide, middle, narrow = (int(attempt.rng.integers(n, 2 * n)) for n in (16, 8, 4))
         widths = [3, narrow, middle, wide]
-        layers: list[nn.Module] = [
-            nn.Conv2d(widths[i], widths[i + 1], 3, strides[i], 1) for i in range(3)
-        ]
+        layers = [nn.Conv2d(widths[i], widths[i + 1], 3, strides[i], 1) for i in range(3)]
         layers += [nn.Conv2d(wide, 64, 3, 8, 1)]
         names = [f"conv{number}" for number in attempt.rng.permutation(len(layers))]
         model = nn.Sequential(OrderedDict(zip(names, layers, strict=True))).eval()
@@ -66,9 +64,8 @@ def judge_next_size(attempt: Attempt) -> str:
         given = attempt.call(copy.deepcopy(model), side)
         if not isinstance(given, Integral) or not side <= int(given) <= 1024:
             raise Wrong(f"The answer should be a size from {side} up, and is {given!r:.60}.")
-        with wrong_if(
-            RuntimeError, f"From {side}, the answer gave {given}, where this model fails"
-        ):
+        fails = f"From {side}, the answer gave {given}, where this model fails"
+        with wrong_if(RuntimeError, fails):
             model(torch.rand(1, 3, int(given), int(given)))
         if given != wanted:
             raise Wrong(f"From {side}, the answer gave {given}. That works, but so does {wanted}.")

@@ -43,9 +43,8 @@ def judge_free_the_length(attempt: Attempt) -> str:
     shapes = [(batch, 6, length), (1, 6, length + 7)]
     for shape in shapes:
         signal = torch.randn(shape)
-        expect_close(
-            run_file(file, signal)[0], model(signal), f"At {shape_text(shape)}, the output"
-        )
+        what = f"At {shape_text(shape)}, the output"
+        expect_close(run_file(file, signal)[0], model(signal), what)
     return f"One file matches the model at {' and at '.join(map(shape_text, shapes))}."
 
 

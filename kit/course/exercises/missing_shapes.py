@@ -1,6 +1,8 @@
 """Exercises of "Missing shapes, and on to TFLite"."""
 
 from collections.abc import Iterable
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -23,18 +25,13 @@ def judge_find_the_gaps(attempt: Attempt) -> str:
     rng = attempt.rng
     for trial in range(3):
         names = [f"value_{number}" for number in rng.permutation(90)[:9] + 10]
-        nodes = "\n".join(
-            f"{b} = Tanh({a})" for a, b in zip(["x", *names], [*names, "y"], strict=True)
-        )
+        nodes = "\n".join(f"{b} = Tanh({a})" for a, b in pairwise(["x", *names, "y"]))
         model = graph_from_text(f"net (float[1, 8] x) => (float[1, 8] y) {{ {nodes} }}")
         shuffled = rng.permutation(names).tolist()
         shaped, typed, bare = shuffled[: 3 + trial], shuffled[3 + trial : 7], shuffled[7:]
-        model.graph.value_info.extend(
-            onnx.helper.make_tensor_value_info(
-                name, onnx.TensorProto.FLOAT, [1, 8] if name in shaped else None
-            )
-            for name in shaped + typed
-        )
+        note = partial(onnx.helper.make_tensor_value_info, elem_type=onnx.TensorProto.FLOAT)
+        model.graph.value_info.extend(note(name, shape=[1, 8]) for name in shaped)
+        model.graph.value_info.extend(note(name, shape=None) for name in typed)
         answer = attempt.call(saved(attempt, model))
         if isinstance(answer, str) or not isinstance(answer, Iterable):
             raise Wrong(f"The answer should be a list of names, and is {answer!r:.60}.")
@@ -75,9 +72,8 @@ def judge_pin_and_store(attempt: Attempt) -> str:
         made = [name for node in graph.node if node.op_type != "Constant" for name in node.output]
         runner = OrtRunner(file, optimise=False, taps=made)
         values = {file.inputs[0].name: image} | runner.run_by_name([image])
-        stored = {
-            v.name: Port.of(v).shape for v in (*graph.value_info, *graph.input, *graph.output)
-        }
+        noted = (*graph.value_info, *graph.input, *graph.output)
+        stored = {value.name: Port.of(value).shape for value in noted}
         for name in (file.inputs[0].name, *made):
             shape, real = stored.get(name), values[name].shape
             if shape is None or tuple(shape) != real:

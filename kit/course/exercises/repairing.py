@@ -24,9 +24,8 @@ def judge_set_an_attribute(attempt: Attempt) -> str:
         ("has", "pads", [pad] * 4, {"padding": pad}),
         ("lacks", "strides", [stride] * 2, {"stride": stride}),
     ]
-    for position, (has, attribute, value, in_torch) in zip(
-        rng.permutation(2), changes, strict=True
-    ):
+    positions = rng.permutation(2)
+    for position, (has, attribute, value, in_torch) in zip(positions, changes, strict=True):
         weights = [rng.normal(size=(2, 2, 3, 3)).astype(np.float32) for _ in range(2)]
         names = [f"conv{number}" for number in rng.choice(99, 2, replace=False)]
         file = _two_convs(weights, names)

@@ -103,13 +103,11 @@ class Puzzle(Showable):
             f"node = next(n for n in repaired.graph.node if n.name == {node.name!r})",
         ]
         if isinstance(where, str):
-            lines.append(
-                f"node.attribute.remove(next(a for a in node.attribute if a.name == {where!r}))"
-            )
+            found = f"next(a for a in node.attribute if a.name == {where!r})"
+            lines.append(f"node.attribute.remove({found})")
             if (right := attributes_of(node).get(where)) is not None:
-                lines.append(
-                    f"node.attribute.append(onnx.helper.make_attribute({where!r}, {right}))"
-                )
+                made = f"onnx.helper.make_attribute({where!r}, {right})"
+                lines.append(f"node.attribute.append({made})")
             return "\n".join(lines)
         array = numpy_helper.to_array(constants_of(self._healthy)[node.input[where]])
         values = f"np.array({array.tolist()}, np.{array.dtype})"
@@ -124,9 +122,8 @@ class Puzzle(Showable):
         return "\n".join(lines)
 
     def blocks(self) -> list[Block]:
-        headline = (
-            f"One node of this {self.network.partition(':')[2]} is wrong. Find and repair it."
-        )
+        network = self.network.partition(":")[2]
+        headline = f"One node of this {network} is wrong. Find and repair it."
         facts = [("symptom", self.symptom), ("file", self.path)]
         facts += [("input", shape_text(self.input_shape)), ("seed", str(self.seed))]
         return [Verdict("info", headline, "practice"), Fields(facts)]

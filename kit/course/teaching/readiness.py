@@ -42,11 +42,8 @@ class Readiness(Result):
             headline = f"Not ready: {listed(failed)}. Send this whole result to your instructor."
         rows = [(item.name, "ok" if item.ok else "FAILED", item.detail) for item in self.items]
         converters = ", ".join(self.converters) or "none (every lesson runs without them)"
-        return [
-            Verdict(self.status, headline),
-            Table(("check", "result", "detail"), rows),
-            Fields([("system", self.system), ("converters", converters)]),
-        ]
+        facts = Fields([("system", self.system), ("converters", converters)])
+        return [Verdict(self.status, headline), Table(("check", "result", "detail"), rows), facts]
 
 
 def check_setup(folder: PathLike = ".") -> Readiness:

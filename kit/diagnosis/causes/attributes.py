@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import combinations
 from typing import Any
 
-from onnx import AttributeProto, defs, helper
+from onnx import AttributeProto, helper
 
 from kit.diagnosis.causes.number_lists import Pairs, swapped_at, variants
 from kit.graph.shapes.facts import Fact
@@ -20,16 +20,11 @@ _TYPES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type")
 _FLAGS = ("keepdims", "transA", "transB")  # those that are often set wrongly
 
 
-def schema_of(step: Step) -> Any:
-    known = step.node.op_type, step.opsets.get(step.domain, 0), step.domain
-    return defs.get_schema(*known) if defs.has(*known) else None
-
-
 def other_values(
     step: Step, facts: Sequence[Fact], pairs: Pairs
 ) -> Iterator[tuple[float, str, Any]]:
     """How unlikely, which attribute, and its value. None removes it."""
-    schema = schema_of(step)
+    schema = step.schema
     stated = {a.name: helper.get_attribute_value(a) for a in step.node.attribute if a.type}
     known = schema.attributes if schema else {}
     for name in sorted({*stated, *known} - {*_TYPES}):

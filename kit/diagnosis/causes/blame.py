@@ -63,9 +63,7 @@ class Inquiry:
         return sorted(found, key=lambda found: found.cost)
 
     def _on_nodes(self) -> Iterator[Explanation]:
-        steps = [
-            s for s in self.upstream if isinstance(s, Step) and not s.bodies and not s.constant
-        ]
+        steps = [s for s in self.upstream if isinstance(s, Step) and not (s.bodies or s.constant)]
         if not self.about_types:
             # A constant that is only wrapped up on its way is changed at the node that reads it.
             live = {*self.flow.live, self.symptom}
@@ -193,23 +191,17 @@ class Inquiry:
         """Whether the outputs state the input's own size, so that they were edited with it."""
         before = (self.subject.inputs[change.name].shape or ())[2:]
         after = (change.facts[change.name].shape or ())[2:]
-        return (
-            change.code == "input-size"
-            and before != after
-            and any(
-                (self.evidence.stated[name].shape or ())[2:] == before
-                and (got.shape or ())[2:] == after
-                for name, got in zip(self.evidence.outputs, run.outputs, strict=True)
-            )
-        )
+        pairs = zip(self.evidence.outputs, run.outputs, strict=True)
+        sizes = ((self.evidence.stated[name].shape, got.shape) for name, got in pairs)
+        follows = (before, after) in [((a or ())[2:], (b or ())[2:]) for a, b in sizes]
+        return change.code == "input-size" and before != after and follows
 
     def _only_by_broadcast(self, run: Run) -> bool:
         """Sizes that clashed can also be parted by shrinking one of them to 1."""
         if not self.fault or self.symptom.op not in _BROADCASTING:
             return False
-        home = next(
-            (r for r in run.walk() if r.program is self.flow.home[self.symptom].program), run
-        )
+        program = self.flow.home[self.symptom].program
+        home = next((inner for inner in run.walk() if inner.program is program), run)
         after = [home.facts.get(name, Fact()).shape or () for name in self.symptom.inputs]
         before = [fact.shape or () for fact in self.fault.inputs]
         if list(map(len, after)) != list(map(len, before)):

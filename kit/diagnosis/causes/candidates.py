@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 from kit.core.findings import Edit, Repair
 from kit.core.specs import shape_text
-from kit.diagnosis.causes.attributes import other_values, schema_of
+from kit.diagnosis.causes.attributes import other_values
 from kit.diagnosis.causes.number_lists import LAYOUTS, Pairs, swapped_at, variants
 from kit.diagnosis.causes.usual import CONVS, POOLS, SIZING_INPUTS, Habits, Window
 from kit.graph.editing import edits
@@ -52,9 +52,8 @@ def with_constant(step: Step, effort: float, index: int, like: Fact, numbers: An
     array = np.array(numbers).astype(helper.tensor_dtype_to_np_dtype(like.dtype))
     array = array.reshape(like.array().shape) if array.size == like.elements else array
     words = f"set {input_role(step, index)}={array.tolist()}"
-    return with_input(
-        step, effort, index, array, words, edits.set_constant(step.name, index, array)
-    )
+    edit = edits.set_constant(step.name, index, array)
+    return with_input(step, effort, index, array, words, edit)
 
 
 def with_input(step: Step, effort: float, index: int, new: Any, text: str, edit: Edit) -> Candidate:
@@ -66,7 +65,7 @@ def _permuted(fact: Fact, perm: Sequence[int]) -> Fact:
 
 
 def input_role(step: Step, index: int) -> str:
-    formal = schema.inputs if (schema := schema_of(step)) else ()
+    formal = step.schema.inputs if step.schema else ()
     named = len(formal) > max(index, 1) and len(formal[index].name) > 1
     return formal[index].name if named else f"input {index}"
 
@@ -78,10 +77,8 @@ def clashing_sizes(fault: Fault) -> list[tuple[int, int]]:
     if fault.step.op in ("Reshape", "Expand", "Split") and shapes:
         wanted = fault.inputs[-1].numbers or fault.step.attributes.get("split") or ()
         room = int(np.prod([size for size in wanted if size > 0]))
-        pairs += [
-            (fault.inputs[0].elements, room),
-            *zip(shapes[0][::-1], wanted[::-1], strict=False),
-        ]
+        pairs.append((fault.inputs[0].elements, room))
+        pairs += zip(shapes[0][::-1], wanted[::-1], strict=False)
         if fault.step.op == "Split":
             pairs = [(size, sum(wanted)) for size in shapes[0]]
     elif fault.step.op in (*CONVS, "Gemm", "MatMul") and len(shapes) > 1:
@@ -255,9 +252,8 @@ def type_candidates(step: Step, flow: Flow, present: list[int], usual: int) -> I
             yield Candidate(Change(step, {"to": dtype}), 0.8 + effort, f"cast to {name}", [edit])
             continue
         wrong = [i for i, fact in enumerate(facts) if fact.dtype not in (0, dtype)]
-        alike = [
-            [i for i in wrong if facts[i].dtype == kind] for kind in {facts[i].dtype for i in wrong}
-        ]
+        kinds = {facts[i].dtype for i in wrong}
+        alike = [[i for i in wrong if facts[i].dtype == kind] for kind in kinds]
         for indices in dict.fromkeys(map(tuple, [*([i] for i in wrong), *alike])):
             constant = all(flow.is_constant(step, index) for index in indices)
             loses = "float" not in name and not all(_is_whole(facts[index]) for index in indices)

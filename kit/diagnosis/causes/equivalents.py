@@ -1,7 +1,6 @@
 """Other ways to write valid nodes that ONNX Runtime lacks. Each gives the same numbers."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -22,10 +21,8 @@ def add_equivalent(subject: Subject, finding: Finding) -> None:
     for rewrite in _REWRITES:
         if step and (first := rewrite(subject, step)):
             later = [(name, form) for name in steps if (form := rewrite(subject, steps[name]))]
-            finding.repairs, finding.suggestion = (
-                [as_one_repair([(finding.node, first), *later])],
-                "",
-            )
+            finding.repairs = [as_one_repair([(finding.node, first), *later])]
+            finding.suggestion = ""
             return
 
 
@@ -90,8 +87,4 @@ def _successor(subject: Subject, step: Step) -> Form | None:
     return "use Resize, rounding as Upsample did,", changes
 
 
-_REWRITES: tuple[Callable[[Subject, Step], Form | None], ...] = (
-    _explicit_pads,
-    _length_first,
-    _successor,
-)
+_REWRITES = (_explicit_pads, _length_first, _successor)

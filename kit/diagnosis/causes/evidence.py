@@ -25,9 +25,7 @@ class Stale(NamedTuple):
 
     @property
     def in_type(self) -> bool:
-        return (
-            bool(self.stated.dtype and self.found.dtype) and self.stated.dtype != self.found.dtype
-        )
+        return len({self.stated.dtype, self.found.dtype} - {0}) > 1
 
 
 def contradicts(stated: Fact, found: Fact) -> bool:
@@ -56,9 +54,8 @@ def with_named_sizes(program: Program, sizes: Mapping[str, int]) -> dict[str, Fa
     for value in (*program.graph.value_info, *program.graph.output):
         fact, dims = program.declared[value.name], dims_of(value)
         if dims is not None:
-            fact = fact._replace(
-                shape=tuple(sizes.get(d) if isinstance(d, str) else d for d in dims)
-            )
+            shape = tuple(sizes.get(dim) if isinstance(dim, str) else dim for dim in dims)
+            fact = fact._replace(shape=shape)
         stated[value.name] = fact
     return stated
 
@@ -85,9 +82,8 @@ class Evidence:
 
     def against(self, run: Run) -> tuple[int, int]:
         """How many outputs, and how many other values, the run contradicts."""
-        inner = (
-            sum(value.run.program in self.inner for value in stale_values(run)) if self.inner else 0
-        )
+        stale = stale_values(run) if self.inner else ()
+        inner = sum(value.run.program in self.inner for value in stale)
         return self._count(run, self.outputs), self._count(run, self.strong) + inner
 
     def penalty(self, run: Run) -> float:

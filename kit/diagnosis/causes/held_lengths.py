@@ -1,6 +1,7 @@
 """Finding the constants that hold a dynamic axis to one size, and loosening them."""
 
 from collections.abc import Collection, Iterator, Mapping
+from math import inf
 
 import numpy as np
 
@@ -31,10 +32,8 @@ def free_lengths(base: Subject, others: list[dict[str, int]]) -> tuple[list[Cand
             changes = [c.change for c in rewrites.values()]
             for candidate in _looser(base, symptom, rewrites):
                 after = base.engine.rerun(run, [*changes, candidate.change], give_up=lambda f: True)
-                reached = (
-                    base.flow.order.get(after.faults[0].step, 0) if after.faults else float("inf")
-                )
-                if reached > (best[0] if best else base.flow.order.get(symptom, float("inf"))):
+                reached = base.flow.order.get(after.faults[0].step, 0) if after.faults else inf
+                if reached > (best[0] if best else base.flow.order.get(symptom, inf)):
                     best = reached, candidate
             if not best:
                 # The size that the user asked for may break a rule as well.
@@ -67,9 +66,7 @@ def _looser(base: Subject, symptom: Step, done: Mapping[Step, Candidate]) -> Ite
             # Sizes that the -1 stood for are written out, to free it for another axis.
             whole = flow.outputs(step)[0].shape or ()
             for start in (numbers, copied):
-                spelt = (
-                    [whole[j] if n == -1 else n for j, n in enumerate(start)] if whole else start
-                )
+                spelt = [whole[j] if n == -1 and whole else n for j, n in enumerate(start)]
                 lists += [[-1 if j == i else n for j, n in enumerate(spelt)] for i in places]
             options += [with_constant(step, 1, index, facts[index], n) for n in (*lists, copied)]
         for option in options:

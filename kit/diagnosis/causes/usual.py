@@ -86,10 +86,8 @@ def settings_of(op: str, attributes: Mapping[str, Any], facts: Sequence[Fact]) -
         if name in _SIZING_ATTRIBUTES and isinstance(value, int | list)
     ]
     indices = (index for index in SIZING_INPUTS.get(op, ()) if index < len(facts))
-    return (
-        *settings,
-        *((index, facts[index].numbers) for index in indices if facts[index].numbers),
-    )
+    constants = [(index, facts[index].numbers) for index in indices if facts[index].numbers]
+    return *settings, *constants
 
 
 class Habits:
@@ -146,9 +144,8 @@ def scrambles(before: Fact, after: Fact) -> bool:
     """Whether a reshape does more than split and merge axes, as few do on purpose."""
     if not (before.elements and after.elements):
         return False
-    old, new = (
-        set(accumulate((n or 1 for n in f.shape or ()), mul, initial=1)) for f in (before, after)
-    )
+    sizes = ([n or 1 for n in fact.shape or ()] for fact in (before, after))
+    old, new = (set(accumulate(side, mul, initial=1)) for side in sizes)
     return any(a % b and b % a for a in old for b in new)
 
 
@@ -165,11 +162,7 @@ def _oddness_anywhere(op: str, attributes: Mapping[str, Any], facts: Sequence[Fa
         channels_last = scales and numbers[0] == numbers[-1] == 1
         inner = numbers[1:-1] if channels_last and numbers[:2] != leading else numbers[2:]
         odd = (numbers[:2] != leading) * (1.0 if channels_last else 2.0) + (len(set(inner)) > 1)
-        return (
-            odd
-            + (0.6 if scales and not set(inner) <= {2} else 0)
-            + (0.6 if set(inner) == {1} else 0)
-        )
+        return odd + 0.6 * (scales and not set(inner) <= {2}) + 0.6 * (set(inner) == {1})
     if op == "Transpose":
         perm = settings.get("perm", ())
         rare = 2 < len(perm) < 5 and perm not in _USUAL_PERMS

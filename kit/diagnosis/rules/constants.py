@@ -81,9 +81,8 @@ def _not_finite(name: str, array: Any, readers: list[NodeProto]) -> Finding:
         if node.op_type in _LAYERS:
             return True
         if nans:
-            return node.op_type in _ARITHMETIC or (
-                array.size > 1 and node.op_type not in _SELECTING
-            )
+            is_data = array.size > 1 and node.op_type not in _SELECTING
+            return node.op_type in _ARITHMETIC or is_data
         masks = (node.op_type == "Add" and not highs) or (node.op_type == "Sub" and not lows)
         return array.size > 1 and node.op_type in (*_ARITHMETIC, "Gather") and not masks
 
@@ -126,11 +125,8 @@ def training_findings(subject: Subject) -> list[Finding]:
         f"switch {count(len(names), 'node')} to inference",
         list(map(edits.clear_training_mode, names)),
     )
-    effect = (
-        "drops values at random"
-        if training[0].op == "Dropout"
-        else "normalises by each batch's own statistics"
-    )
+    drops = training[0].op == "Dropout"
+    effect = "drops values at random" if drops else "normalises by each batch's own statistics"
     return [
         finding_at(
             training[0].node,

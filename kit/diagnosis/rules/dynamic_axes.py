@@ -117,11 +117,8 @@ class AxisSurvey:
         """Axes that are declared dynamic, and take one size."""
         base = self.subject
         other = {name: 2 * base.sizes[name] + 1 for name in axes}
-        other |= {
-            n: self.wanted[n]
-            for n in axes
-            if refused and self.wanted.get(n, base.sizes[n]) != base.sizes[n]
-        }
+        asked = {name: size for name, size in self.wanted.items() if refused and name in axes}
+        other |= {name: size for name, size in asked.items() if size != base.sizes[name]}
         trial = base.at(other)
         if not trial.run.faults:
             return []

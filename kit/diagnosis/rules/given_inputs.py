@@ -49,9 +49,8 @@ def read_given(file: OnnxFile, engine: ShapeEngine, inputs: Any) -> Given:
 def _fits(shape: tuple[int | None, ...], port: Port) -> bool:
     declared = port.shape or ()
     sizes = zip(shape, declared, strict=False)
-    return len(shape) == len(declared) and all(
-        a in (b, None) or not isinstance(b, int) for a, b in sizes
-    )
+    agree = all(a in (b, None) or not isinstance(b, int) for a, b in sizes)
+    return len(shape) == len(declared) and agree
 
 
 def _finding(port: Port, message: str, suggestion: str, code: str = "input-differs") -> Finding:

@@ -42,9 +42,8 @@ def other_opset_findings(file: OnnxFile) -> list[Finding]:
     findings, editor = [], Editor(file)
     if misnamed := [(node.name, form) for node in nodes for form in _renamed(node, opset)]:
         message = f"opset {opset} knows its mode by another name"
-        findings.append(
-            _finding(file, editor.node(misnamed[0][0]), message, [as_one_repair(misnamed)])
-        )
+        first = editor.node(misnamed[0][0])
+        findings.append(_finding(file, first, message, [as_one_repair(misnamed)]))
     misfits = [node for node in nodes if not _fits(node, opset)]
     if strays := [node for node in misfits if _nearest_opset([node], opset)]:
         forms = [(node.name, form) for node in strays if (form := _rewritten(editor, node, opset))]

@@ -115,9 +115,8 @@ class _Runner:
         kind = kind.optional_type.elem_type if kind.HasField("optional_type") else kind
         is_list = kind.HasField("sequence_type")
         fact = Fact.of_type(kind.sequence_type.elem_type if is_list else kind)
-        return (
-            None if fact.elements is None else MadeUp(fact.dtype, fact.shape or (), fill, is_list)
-        )
+        made_up = MadeUp(fact.dtype, fact.shape or (), fill, is_list)
+        return None if fact.elements is None else made_up
 
     def judged(self, subject: Subject, reply: Reply) -> RealRun:
         if not reply.refusal:
@@ -127,11 +126,8 @@ class _Runner:
         steps = [step for step in flow.home if step.name in named]
         step = next(iter(steps), None) or next(_refused_alone(subject, flow.home), None)
         is_real = not self.stand_ins and self.data.keys() >= subject.inputs.keys()
-        is_fault = (
-            not reply.loaded
-            or is_real
-            or (step is not None and _fails_on_any_data(subject, step, reply))
-        )
+        is_fault = not reply.loaded or is_real
+        is_fault = is_fault or (step is not None and _fails_on_any_data(subject, step, reply))
         return RealRun(subject, reply, step, is_fault)
 
 
@@ -164,26 +160,22 @@ def _refused_alone(subject: Subject, steps: Iterable[Step]) -> Iterator[Step]:
 def misjudged(subject: Subject, data: Data) -> list[Step]:
     """If a graph runs though its shapes seem not to fit, the nodes that inference got wrong."""
     flow, run = subject.flow, subject.run
-    suspects = [fault.step for fault in run.faults[:1]]
+    suspects = [fault.step for fault in run.faults[:1] if fault.step.op != "Loop"]  # may never end
     suspects += [value.run.program.producers[value.name] for value in stale_values(run)][:1]
     if not suspects or footprint_of(run).bytes > MAX_PROBE_BYTES:
         return []
     if not _Runner(subject, data).ask(subject, 1).accepted:
         return []
     upstream = [step for step in flow.upstream(suspects[0]) if isinstance(step, Step)]
-    return [
-        step
-        for step, answer in _alone(subject, upstream)
-        if not answer.fault and answer.outputs != flow.outputs(step)
-    ]
+    answers = ((step, answer) for step, answer in _alone(subject, upstream) if not answer.fault)
+    return [step for step, answer in answers if answer.outputs != flow.outputs(step)]
 
 
 def is_confirmed(trial: RealRun) -> bool:
     """Whether the refused node is refused by itself too, for something other than a gap."""
     said = trial.reply.refusal
-    is_gap = (
-        foreign_text.lacks_kernel(said) or foreign_text.lacks_operator(said) or _is_valid(trial)
-    )
+    is_missing = foreign_text.lacks_kernel(said) or foreign_text.lacks_operator(said)
+    is_gap = is_missing or _is_valid(trial)
     steps = [trial.step] if trial.step and trial.is_fault and not is_gap else []
     return any(_refused_alone(trial.subject, steps))
 

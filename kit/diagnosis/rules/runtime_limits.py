@@ -40,9 +40,8 @@ def version_findings(file: OnnxFile) -> list[Finding]:
     if model.ir_version < 3 or not _loads(model.ir_version, "", 13):
         newest = next(ir for ir in range(onnx.IR_VERSION + 4, 2, -1) if _loads(ir, "", 13))
         both = min(newest, onnx.IR_VERSION)  # on Colab, onnx is older than the runtime
-        message = (
-            f"the file has IR version {model.ir_version}, and {runtime_name()} reads 3 to {newest}"
-        )
+        reads = f"{runtime_name()} reads 3 to {newest}"
+        message = f"the file has IR version {model.ir_version}, and {reads}"
         repair = Repair(f"set the IR version to {both}", [edits.set_ir_version(both)])
         findings.append(finding_on(name, "ir-version", message, repairs=[repair]))
     opsets = opsets_of(model)

@@ -87,9 +87,8 @@ def _after(subject: Subject, what_if: Candidate | InputChange) -> Subject:
         if isinstance(fact, Fact):
             node.input[index] = name = unused_name(node.input[index], taken)
             dims = [size or 0 for size in fact.shape or ()]
-            file.model.graph.initializer.append(
-                TensorProto(name=name, data_type=fact.dtype, dims=dims)
-            )
+            blank = TensorProto(name=name, data_type=fact.dtype, dims=dims)
+            file.model.graph.initializer.append(blank)
     return subject.edited(file)
 
 
@@ -155,12 +154,10 @@ def describe(subject: Subject, candidate: Candidate, distance: int) -> str:
     if any(edit["kind"] == "cast_input" for edit in candidate.edits):
         index = next(iter(candidate.change.inputs))
         what = "the constant " * subject.flow.is_constant(step, index)
-        return (
-            f'{who} reads {what}"{step.inputs[index]}", which is {dtype_name(facts[index].dtype)}'
-        )
-    weights = [
-        facts[i].shape for i, new in candidate.change.inputs.items() if isinstance(new, Fact)
-    ]
+        dtype = dtype_name(facts[index].dtype)
+        return f'{who} reads {what}"{step.inputs[index]}", which is {dtype}'
+    changed = candidate.change.inputs.items()
+    weights = [facts[index].shape for index, new in changed if isinstance(new, Fact)]
     if weights and subject.flow.is_constant(step, next(iter(candidate.change.inputs))):
         return f"{who} has a constant of shape {shape_text(weights[0])}"
     before, after, settings = facts[0].shape, result.shape, _settings(step, facts)

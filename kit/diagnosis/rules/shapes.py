@@ -78,12 +78,9 @@ def _batch_places(file: OnnxFile) -> set[tuple[str, int]]:
 def _ordinary(subject: Subject, lengths: list[str]) -> dict[str, int]:
     """Ordinary sizes for the axes of an image that are tiny now."""
     ranks = {name: len(fact.shape or ()) for name, fact in subject.inputs.items()}
-    return {
-        name: _ORDINARY
-        for name in lengths
-        if subject.sizes[name] < _TINY
-        and any(axis > 1 and ranks[port] > 3 for port, axis in subject.engine.axes[name])
-    }
+    tiny = {name: subject.engine.axes[name] for name in lengths if subject.sizes[name] < _TINY}
+    sides = (name for name in tiny if any(axis > 1 and ranks[p] > 3 for p, axis in tiny[name]))
+    return dict.fromkeys(sides, _ORDINARY)
 
 
 def _fits_by_luck(subject: Subject, lengths: list[str]) -> bool:
@@ -105,9 +102,8 @@ def _mixes_samples(subject: Subject, batch_axes: set[str]) -> bool:
 def _takes_one_sample(subject: Subject, batch_axes: set[str]) -> bool:
     """Whether a dynamic batch fails above 1, whatever the other axes are."""
     is_single = {subject.sizes[name] for name in batch_axes} == {1} and not subject.run.faults
-    return is_single and all(
-        subject.engine.attempt(dict.fromkeys(batch_axes, n)).faults for n in (2, 5)
-    )
+    larger = (subject.engine.attempt(dict.fromkeys(batch_axes, n)) for n in (2, 5))
+    return is_single and all(run.faults for run in larger)
 
 
 def _is_channels_last(subject: Subject) -> bool:
@@ -134,10 +130,6 @@ def _check_batch(subject: Subject, wanted: dict[str, int]) -> tuple[list[Finding
     batch = plan.batch
     places = set(axes.items())
     sizes = {name: batch for name, at in asked.engine.axes.items() if places.intersection(at)}
-    free = {
-        name for at in asked.engine.axes.values() for name, axis in at if (name, axis) in places
-    }
-    fixed = {
-        n: (*shapes[n][:axis], batch, *shapes[n][axis + 1 :]) for n, axis in places if n not in free
-    }
+    free = {place for at in asked.engine.axes.values() for place in at}
+    fixed = {n: (*shapes[n][:a], batch, *shapes[n][a + 1 :]) for n, a in places - free}
     return findings, Subject(asked.file, asked.engine, asked.sizes | sizes, asked.shapes | fixed)

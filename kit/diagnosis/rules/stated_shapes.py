@@ -11,7 +11,6 @@ from kit.diagnosis.causes.rivals import runners_up
 from kit.diagnosis.rules.shape_faults import describe
 from kit.diagnosis.subject import Subject, finding_at, label, offer
 from kit.graph.editing import edits
-from kit.graph.shapes.facts import UNKNOWN
 from kit.render.blocks import count
 
 _UNDOES_A_SLIP = 0.6  # below this effort, a change makes an odd node like the others
@@ -28,9 +27,8 @@ def stale_findings(subject: Subject, among: Collection[str], sizes_given: bool) 
     retyped = [edits.declare(v.name, v.found.dtype, None) for v in outputs if v.in_type]
     refresh = Repair("store the shapes that the graph gives", [*retyped, edits.refresh_shapes()])
     what = "output" if first in outputs else "value"
-    message = (
-        f'the file says that the {what} "{first.name}" is {first.stated}, and it is {first.found}'
-    )
+    says = f'the file says that the {what} "{first.name}" is {first.stated}'
+    message = f"{says}, and it is {first.found}"
     if stale[1:]:
         message += f" ({count(len(stale) - 1, 'later value')} too)"
     cause, repairs = step, [refresh]
@@ -74,13 +72,10 @@ def _matters(subject: Subject, value: Stale) -> bool:
 
 def missing_findings(subject: Subject) -> list[Finding]:
     run = subject.run
-    bare = [
-        step
-        for name, step in run.program.producers.items()
-        if run.facts[name].shape is not None
-        and run.program.declared.get(name, UNKNOWN).shape is None
-        and not step.constant
-    ]
+    stored = {name for name, fact in run.program.declared.items() if fact.shape is not None}
+    known = {name for name, fact in run.facts.items() if fact.shape is not None} - stored
+    bare = [step for name, step in run.program.producers.items() if name in known]
+    bare = [step for step in bare if not step.constant]
     if not bare:
         return []
     repair = Repair("store every shape", [edits.store_missing_shapes()])

@@ -61,9 +61,8 @@ def duplicate_names(file: OnnxFile, original: ModelProto) -> list[Finding]:
         return []
     repair = Repair("give each a name of its own", [edits.rename_duplicates()])
     node, message = found[0]
-    reason = (
-        f"names must be unique; {count(len(found), 'name')} here {'are' if found[1:] else 'is'} not"
-    )
+    verb = "are" if found[1:] else "is"
+    reason = f"names must be unique; {count(len(found), 'name')} here {verb} not"
     return [finding_at(node, "duplicate-name", message, reason=reason, repairs=[repair])]
 
 
@@ -139,9 +138,8 @@ def unused_nodes(file: OnnxFile) -> list[Finding]:
     working = [node for node in unused if node.op_type != "Constant"]
     if not working:
         return []
-    repair = Repair(
-        f"remove {count(len(unused), 'node')}", [edits.remove_nodes([n.name for n in unused])]
-    )
+    removal = edits.remove_nodes([node.name for node in unused])
+    repair = Repair(f"remove {count(len(unused), 'node')}", [removal])
     message = f"no output depends on it ({count(len(working), 'such node')} in all)"
     finding = finding_at(working[0], "unused-node", message, severity="warning", repairs=[repair])
     finding.suggestion = f"if no output is missing, {repair.description}"

@@ -22,10 +22,8 @@ def choose_lazily(graph: ir.Graph) -> None:
     for node in [node for node in graph if node.op_type == "Where"]:
         flag, past, made = filter(None, node.inputs)
         if past.is_graph_input() and str(past.name).startswith(PAST):
-            sides = {
-                "then_branch": subgraph([], [], [past]),
-                "else_branch": subgraph([], [], [made]),
-            }
+            then, otherwise = subgraph([], [], [past]), subgraph([], [], [made])
+            sides = {"then_branch": then, "else_branch": otherwise}
             branches.update(sides.values())
             choice = ir.node("If", [flag], sides, name=node.name)
             ir.convenience.replace_nodes_and_values(

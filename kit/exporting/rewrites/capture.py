@@ -36,11 +36,8 @@ class _Rewritten(Flat):
                 running.enter_context(rewriter.while_running())
             outputs = super().forward(*tensors)
         results = [tensor for rewriter in self._rewriters() for tensor in rewriter.results]
-        return (
-            *outputs,
-            *results,
-            *(tensor for rewriter in self._rewriters() for tensor in rewriter.kept),
-        )
+        kept = [tensor for rewriter in self._rewriters() for tensor in rewriter.kept]
+        return *outputs, *results, *kept
 
 
 def _unsolved_rules_allowed(notes: Rewriter) -> AbstractContextManager:
@@ -52,9 +49,8 @@ def _unsolved_rules_allowed(notes: Rewriter) -> AbstractContextManager:
             plain(rules)
         except NotImplementedError:
             what = "PyTorch's summary of the sizes that the model takes was skipped"
-            notes.note(
-                Rewrite("size", what, "it can't work that out, and the graph doesn't need it")
-            )
+            why = "it can't work that out, and the graph doesn't need it"
+            notes.note(Rewrite("size", what, why))
 
     return patch.object(DimConstraints, "solve", solve)
 

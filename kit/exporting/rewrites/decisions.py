@@ -78,9 +78,7 @@ class Decisions(Rewriter):
             if formula.free_symbols <= self.axes.keys():
                 self._take(_as_tensor(condition), plain(condition), formula.xreplace(self.axes))
                 self.outcomes[formula] = self.taken[-1].outcome
-            elif statically_known_true(condition) or statically_known_true(
-                torch.sym_not(condition)
-            ):
+            elif any(map(statically_known_true, (condition, torch.sym_not(condition)))):
                 return plain(condition)
             else:
                 self.outcomes[formula] = self._on_values(_as_tensor(condition))

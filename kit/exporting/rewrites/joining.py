@@ -163,12 +163,8 @@ def _alike(one: ir.Node, other: ir.Node) -> bool:
 
 def sink(graph: ir.Graph, branches: set[ir.Graph]) -> None:
     """Move each node into the innermost branch that holds all its readers."""
-    owners = {
-        attribute.value: node
-        for node in graph.all_nodes()
-        for attribute in node.attributes.values()
-        if attribute.type == ir.AttributeType.GRAPH
-    }
+    attributes = ((node, a) for node in graph.all_nodes() for a in node.attributes.values())
+    owners = {a.value: node for node, a in attributes if a.type == ir.AttributeType.GRAPH}
 
     def around(inner: ir.Graph | None) -> list[ir.Graph]:
         if inner not in owners:

@@ -64,10 +64,8 @@ class Loops(Rewriter):
         handlers: dict[str, Any] = {"unbind": self._unbind, "split": self._split}
         handlers |= {"__setitem__": _write}
         handlers |= {"stack": self._stack} | dict.fromkeys(("cat", "concat"), self._cat)
-        with (
-            shadowed(self.users, stand_ins | {"sum": self._sum}),
-            Intercepting(handlers, self._made),
-        ):
+        built_ins = stand_ins | {"sum": self._sum}
+        with shadowed(self.users, built_ins), Intercepting(handlers, self._made):
             yield
         if self.running:
             raise NotImplementedError("a loop over a dynamic size is left early")

@@ -74,9 +74,8 @@ class Numbers(Rewriter):
         return self._noted("len", own(value))
 
     def _converted(self, kind: type, convert: Callable[[Any], Any], *args: Any, **kw: Any) -> Any:
-        value = (
-            args[0].item() if args and isinstance(args[0], torch.Tensor) else next(iter(args), 0)
-        )
+        value = next(iter(args), 0)
+        value = value.item() if isinstance(value, torch.Tensor) else value
         if isinstance(value, SYMBOLIC):
             return self._noted(kind.__name__, convert(value))
         return kind(*args, **kw)

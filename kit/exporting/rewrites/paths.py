@@ -57,9 +57,8 @@ class Paths:
                 fixed = ir.convenience.get_const_tensor(condition)
                 if len(outcomes) >= len(forced):
                     if fixed is None:
-                        other = self._beyond(
-                            decision, job, [*outcomes, not decision.outcome], known
-                        )
+                        turned = [*outcomes, not decision.outcome]
+                        other = self._beyond(decision, job, turned, known)
                     elif bool(fixed.numpy()) != decision.outcome:  # a flag among the weights
                         return self._explore(job, [*outcomes, not decision.outcome], known)
                 outcomes.append(decision.outcome)

@@ -102,9 +102,8 @@ _turn = threading.RLock()
 def start() -> _Child:
     """Returns at once, so that the child's imports overlap with the caller's work."""
     with _turn:
-        _children[:] = [
-            c for c in _children if c.parent == os.getpid() and c.process.poll() is None
-        ]
+        own = (child for child in _children if child.parent == os.getpid())
+        _children[:] = [child for child in own if child.process.poll() is None]
         if not _children:
             _children.append(_Child())
         return _children[-1]

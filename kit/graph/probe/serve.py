@@ -41,14 +41,11 @@ def answer(model: bytes, feeds: dict[str, Any] | None, optimise: bool) -> dict[s
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = None
     try:
-        session = ort.InferenceSession(
-            model, options, ["CPUExecutionProvider"], enable_fallback=False
-        )
+        providers = ["CPUExecutionProvider"]
+        session = ort.InferenceSession(model, options, providers, enable_fallback=False)
         ports = session.get_outputs()
         # A port's shape is empty for a scalar and for an unknown rank alike.
-        shapes = (
-            [port.shape or None for port in ports] if feeds is None else _shapes(session, feeds)
-        )
+        shapes = [p.shape or None for p in ports] if feeds is None else _shapes(session, feeds)
         return {"loaded": True, "types": [port.type for port in ports], "shapes": shapes}
     except Exception as error:  # its errors share no narrower base
         return {"loaded": session is not None, "refusal": str(error) or type(error).__name__}

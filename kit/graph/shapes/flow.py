@@ -52,9 +52,8 @@ class Flow:
 
     def sources(self, step: Step) -> list[Origin]:
         inner = self._entered.get(step, ())
-        found = [
-            o for run in inner for name in run.program.outputs for o in self.origins(name, run)
-        ]
+        results = ((name, run) for run in inner for name in run.program.outputs)
+        found = [origin for result in results for origin in self.origins(*result)]
         return found + [o for name in step.inputs for o in self.origins(name, self.home[step])]
 
     @cached_property

@@ -55,9 +55,8 @@ class Operators:
         if not all(fact.has_type for name, fact in zip(step.inputs, facts, strict=True) if name):
             return inferred
         if step.domain:
-            is_open = not (
-                any(f.has_type for f in inferred.outputs) and are_sized(inferred.outputs)
-            )
+            is_typed = any(fact.has_type for fact in inferred.outputs)
+            is_open = not (is_typed and are_sized(inferred.outputs))
         else:  # the runtime has a few operators of its own in the standard domain
             is_open = step.schema is None
         if is_open and not inferred.fault:
@@ -73,9 +72,8 @@ class Operators:
                 raise Misfit(f"{step.op} doesn't take {len(step.inputs)} inputs", "definition")
             return Inferred()
         if schema.deprecated:
-            return Inferred(
-                not_checked=f"{step.op} is deprecated in opset {step.opsets[step.domain]}"
-            )
+            opset = step.opsets[step.domain]
+            return Inferred(not_checked=f"{step.op} is deprecated in opset {opset}")
         try:
             check_sizes(step, facts)
             shape = own_shape(step, facts)
@@ -137,9 +135,8 @@ class Operators:
                 given[name] = given[name]._replace(value=given[name].value or holes)
         try:
             # Whatever differs between two stand-ins for the unknown numbers is unknown.
-            trials = [
-                self._evaluate(step, node, given, filler) for filler in range(1 + bool(vague))
-            ]
+            fillers = range(1 + bool(vague))
+            trials = [self._evaluate(step, node, given, filler) for filler in fillers]
         except Exception:  # the reference implementation raises anything, on what it lacks
             return outputs
         folded = []

@@ -16,12 +16,8 @@ from kit.graph.shapes.facts import UNKNOWN, Fact
 from kit.graph.walk import graphs_in, opsets_of, reads
 
 FUNCTION_BODY = "function"
-_LITERALS = {
-    "value_int": np.int64,
-    "value_ints": np.int64,
-    "value_float": np.float32,
-    "value_floats": np.float32,
-}
+_LITERALS: dict[str, Any] = dict.fromkeys(("value_int", "value_ints"), np.int64)
+_LITERALS |= dict.fromkeys(("value_float", "value_floats"), np.float32)
 
 
 @dataclass(eq=False)

@@ -57,9 +57,8 @@ class Change:
     def changed_facts(self, facts: Sequence[Fact]) -> tuple[Fact, ...]:
         changed = [*facts, *[UNKNOWN] * (max(self.inputs, default=0) + 1 - len(facts))]
         for index, value in self.inputs.items():
-            changed[index] = (
-                Fact.of_array(value) if isinstance(value, np.ndarray) else value or UNKNOWN
-            )
+            fact = Fact.of_array(value) if isinstance(value, np.ndarray) else value
+            changed[index] = fact or UNKNOWN
         return tuple(changed if self.inputs else facts)
 
 

@@ -63,9 +63,8 @@ def _climb(engine: ShapeEngine, sizes: Sizes, leading: list[str], others: list[s
 
 def _suggested_by(run: Run) -> list[int]:
     """The numbers at the first fault, one of which is often the size that the graph wants."""
-    numbers = [
-        n for fact in run.faults[0].inputs for n in (*(fact.value or ()), *(fact.shape or ()))
-    ]
+    facts = run.faults[0].inputs
+    numbers = [n for fact in facts for n in (*(fact.value or ()), *(fact.shape or ()))]
     return list(dict.fromkeys(n for n in numbers if type(n) is int and n > 0))[:_MAX_SUGGESTED]
 
 

@@ -71,16 +71,13 @@ class Arguments:
         args, kwargs = given = self.arguments_with(tensors)
         if self.method == "forward" and stops_before_postprocessing(model):
             return model.inference(*args, **kwargs, do_postprocess=False)  # type: ignore[operator]
-        result = (model if self.method == "forward" else getattr(model, self.method))(
-            *args, **kwargs
-        )
+        function = model if self.method == "forward" else getattr(model, self.method)
+        result = function(*args, **kwargs)
         if not self.carried:
             return result
         paths, made = zip(*trees.result_leaves(result), strict=True)
-        outputs, places = (
-            dict(zip(trees.names_for([*paths], "output"), made, strict=True)),
-            self.leaves,
-        )
+        outputs = dict(zip(trees.names_for([*paths], "output"), made, strict=True))
+        places = self.leaves
         for index in self.carried:
             outputs[f"{self.tensors[index].name}_out"] = _left_at(given, places[index][0], result)
         return outputs
@@ -90,7 +87,7 @@ class Arguments:
         return replace(self, tensors=self.tensors.changed(attribute, values))
 
     def as_python(self) -> str:
-        args, kwargs = self.arguments_with([*map(_maker, self.tensors)])  # type: ignore[arg-type]
+        args, kwargs = self.arguments_with([*map(_maker, self.tensors)])  # type: ignore[list-item]
         words = list(map(repr, args))
         for key, value in kwargs.items():
             is_name = key.isidentifier() and not keyword.iskeyword(key)
@@ -101,9 +98,8 @@ class Arguments:
 def stops_before_postprocessing(model: nn.Module) -> bool:
     """detectron2's convention. Its `forward` ends in a loop over the detections."""
     inference = getattr(model, "inference", None)
-    return (
-        inspect.ismethod(inference) and "do_postprocess" in inspect.signature(inference).parameters
-    )
+    parameters = inspect.signature(inference).parameters if inspect.ismethod(inference) else ()
+    return "do_postprocess" in parameters
 
 
 def _left_at(given: Any, path: trees.Path, result: Any) -> torch.Tensor:

@@ -51,9 +51,7 @@ def _only_network(holder: Any, method: str) -> nn.Module:
         level = {f"{way}{step}": part for way in level for step, part in _parts_of(level[way])}
         found = {part: way for way, part in reversed(level.items()) if _is_network(part, method)}
         inner = {layer for part in found for layer in part.modules() if layer is not part}
-        if whole := [
-            part for part in found if part not in inner and any(True for _ in weights_of(part))
-        ]:
+        if whole := [part for part in found if part not in inner and [*weights_of(part)]]:
             if len(whole) == 1:
                 return whole[0]
             ways = sorted(f"{found[part]} ({type(part).__name__})" for part in whole)
@@ -201,9 +199,8 @@ def borrowed(model: Any, method: str = "forward") -> Iterator[nn.Module]:
             undo.callback(_train, model, model.training)  # eval() may have merged weights
             _train(model, False)
         # The fused attention path can't be exported, and it zeroes padded positions.
-        undo.callback(
-            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
-        )
+        attention = torch.backends.mha
+        undo.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
         undo.enter_context(_full_precision_products())
         if device_of(model).type == "cuda":  # TF32 keeps only three digits
@@ -237,9 +234,8 @@ def _full_precision_products() -> Iterator[None]:
             for backend in backends:
                 undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
             with suppress(RuntimeError):  # torch won't read this switch if the newer ones were used
-                undo.callback(
-                    torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
-                )
+                precision = torch.get_float32_matmul_precision()
+                undo.callback(torch.set_float32_matmul_precision, precision)
             torch.set_float32_matmul_precision("highest")
         yield
 

@@ -29,10 +29,8 @@ class _Meter:
 
     def count(self, tree: Any) -> None:
         for _, tensor in trees.leaves(tree):
-            if (
-                tensor.layout == torch.strided
-                and id(held := tensor.untyped_storage()) not in self.alive
-            ):
+            held = tensor.untyped_storage() if tensor.layout == torch.strided else None
+            if held is not None and id(held) not in self.alive:
                 self.alive.add(id(held))
                 self.total += held.nbytes()
                 weakref.finalize(held, self._release, id(held), held.nbytes())

@@ -64,9 +64,8 @@ def _is_plain_batch_norm(func: Any, tensors: list[torch.Tensor], options: dict[s
     """On the meta device, torch spends most of a CNN's time on these, in a dozen steps each."""
     if func is not nn.functional.batch_norm or options.get("training", True):
         return False
-    return all(
-        t.shape == tensors[0].shape[1:2] and t.dtype == tensors[0].dtype for t in tensors[1:]
-    )
+    x, *weights = tensors
+    return all(weight.shape == x.shape[1:2] and weight.dtype == x.dtype for weight in weights)
 
 
 def _describe(value: Any, tensors: list[torch.Tensor]) -> Any:

@@ -66,13 +66,9 @@ class Calls(Inputs):
             free = {}
             for axis, sizes in enumerate(zip(*(c.shapes[index] for c in self.made), strict=True)):
                 if len(set(sizes)) > 1:
-                    has_usual_name = tensor.shape[0] == example.shapes[0][0] and (axis or not index)
-                    name = (
-                        tensor.axis_names[axis] if has_usual_name else f"{tensor.name}_axis{axis}"
-                    )
-                    free[axis] = names.get(sizes) or names.setdefault(
-                        sizes, unused_name(name, taken)
-                    )
+                    is_usual = tensor.shape[0] == example.shapes[0][0] and (axis or not index)
+                    name = tensor.axis_names[axis] if is_usual else f"{tensor.name}_axis{axis}"
+                    free[axis] = names[sizes] = names.get(sizes) or unused_name(name, taken)
             arrays = tuple(to_array(call.values[index]) for call in self.made)
             tensors.append(replace(tensor.freed(free), recorded=arrays))
         self.args, self.kwargs, self.tensors = example.args, example.kwargs, Signature(tensors)

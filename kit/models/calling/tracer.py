@@ -87,9 +87,8 @@ class Tracer:
                 # A layer that works in place takes no memory of its own.
                 size = sum(t.nbytes for t in made if all(t is not a for a in args))
                 kind = type(module).__name__
-                trace.layers.append(
-                    LayerShapes(name, kind, inputs, _shapes(made), parameters, size)
-                )
+                layer = LayerShapes(name, kind, inputs, _shapes(made), parameters, size)
+                trace.layers.append(layer)
 
         with collector_paused(), state_restored(self.model), hooked(self.model, enter, leave):
             try:

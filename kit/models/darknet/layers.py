@@ -65,9 +65,8 @@ class Convolutional(Layer):
         )
         channels = shapes[-1][0]
         if channels % groups or filters % groups:
-            problem = (
-                f"{channels} channels and {filters} filters don't divide into {groups} groups."
-            )
+            sizes = f"{channels} channels and {filters} filters"
+            problem = f"{sizes} don't divide into {groups} groups."
             raise section.error(problem, "groups")
         pad = size // 2 if section.integer("pad", 0, 0) else section.integer("padding", 0, 0)
         pad *= dilation

@@ -38,9 +38,8 @@ def _head(anchors: tuple[int, ...], first: int) -> str:
 def _join(filters: int, layer: int) -> str:
     """Back to before the head, up to twice the size, and beside a layer of the backbone."""
     up = _section("upsample", stride=2)
-    return (
-        _section("route", layers=-4) + _conv(filters) + up + _section("route", layers=(-1, layer))
-    )
+    joined = _section("route", layers=(-1, layer))
+    return _section("route", layers=-4) + _conv(filters) + up + joined
 
 
 def yolov3_tiny_cfg() -> str:
@@ -159,9 +158,8 @@ class YoloV5s(nn.Module):
         super().__init__()
 
         def stage(filters: int, depth: int) -> nn.Module:
-            return nn.Sequential(
-                Conv(filters // 2, filters, 3, 2), C3(filters, filters, depth, True)
-            )
+            halving = Conv(filters // 2, filters, 3, 2)
+            return nn.Sequential(halving, C3(filters, filters, depth, True))
 
         self.stem = Conv(3, 32, 6, 2)
         self.stages = nn.ModuleList(map(stage, (64, 128, 256, 512), (1, 2, 3, 1)))

@@ -58,9 +58,8 @@ class _Scopes:
 
     def entering(self, module: str) -> list[str]:
         own = set(self.made_by(module))
-        return [
-            name for node in self.inside.get(module, ()) for name in node.input if name not in own
-        ]
+        nodes = self.inside.get(module, ())
+        return [name for node in nodes for name in node.input if name not in own]
 
     def nodes_behind(self, value: str, module: str, stops: set[str]) -> list[str]:
         """The module's nodes on the way to `value`, back to values that were paired before."""
@@ -165,11 +164,8 @@ class _Pairing:
 
     def _joins(self, earlier: Any, name: str, tensor: torch.Tensor) -> bool:
         """A layer with no node of its own may have been folded into the one before it."""
-        if (
-            not isinstance(earlier, LayerComparison)
-            or earlier.shape != tuple(tensor.shape)
-            or earlier.before
-        ):
+        is_alike = isinstance(earlier, LayerComparison) and earlier.shape == tuple(tensor.shape)
+        if not is_alike or not isinstance(earlier, LayerComparison) or earlier.before:
             return False
         fused = self._beside(earlier.name, tensor, earlier.value)
         fused.nodes = earlier.nodes

@@ -16,9 +16,8 @@ _TRANSPOSED = nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
 
 def is_conv_norm(*layers: Any) -> bool:
     kinds = _CONVS | _TRANSPOSED, BATCH_NORMS
-    return (
-        len(layers) == 2 and all(map(isinstance, layers, kinds)) and layers[1].track_running_stats
-    )
+    is_pair = len(layers) == 2 and all(map(isinstance, layers, kinds))
+    return is_pair and layers[1].track_running_stats
 
 
 def weights_as_exported(model: nn.Module, members: Sequence[str]) -> list[np.ndarray]:

@@ -20,9 +20,6 @@ def list_models(query: str = "") -> list[ListedModel]:
         return re.sub(r"[-_]", "", text.lower())
 
     words = letters(query).split()
-    entries = [
-        ListedModel(f"{zoo.prefix}:{name}", zoo.title, about)
-        for zoo in ZOOS
-        for name, about in zoo.names().items()
-    ]
+    named = ((zoo, name, about) for zoo in ZOOS for name, about in zoo.names().items())
+    entries = [ListedModel(f"{zoo.prefix}:{name}", zoo.title, about) for zoo, name, about in named]
     return [e for e in entries if all(word in letters(f"{e.source} {e.about}") for word in words)]

@@ -33,9 +33,8 @@ def weight_sets(saved: Any) -> Iterator[tuple[str, Weights]]:
     for key, part in _parts(saved):
         entries = part.state_dict() if isinstance(part, nn.Module) else part
         if isinstance(entries, Mapping):
-            weights = {
-                _WRAPPER.sub("", str(k)): v for k, v in entries.items() if torch.is_tensor(v)
-            }
+            tensors = {key: value for key, value in entries.items() if torch.is_tensor(value)}
+            weights = {_WRAPPER.sub("", str(key)): tensor for key, tensor in tensors.items()}
             if weights:
                 yield key, weights
 

@@ -80,20 +80,14 @@ def _run_file(path: Path) -> ModuleType:
 
 
 def _find(module: ModuleType, name: str | None, place: str) -> Any:
-    own = [
-        key
-        for key, value in vars(module).items()
-        if isinstance(value, type)
-        and issubclass(value, nn.Module)
-        and value.__module__ == module.__name__
-    ]
+    classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
+    models = {key: kind for key, kind in classes.items() if issubclass(kind, nn.Module)}
+    own = [key for key, kind in models.items() if kind.__module__ == module.__name__]
     if name is None and len(own) != 1:
         raise KitError(f"Say which model: {place}:Name. It defines: {', '.join(own) or 'none'}.")
     try:
         return reduce(getattr, (name or own[0]).split("."), module)
     except AttributeError:
-        hint = (
-            did_you_mean(name or "", vars(module))
-            or f" It defines: {', '.join(own) or 'no model'}."
-        )
+        defined = f" It defines: {', '.join(own) or 'no model'}."
+        hint = did_you_mean(name or "", vars(module)) or defined
         raise KitError(f"{place} has no {name!r}.{hint}") from None

@@ -25,9 +25,8 @@ def from_transformers(
             'Update it with: python -m pip install "transformers>=5.5"'
         )
     settings = arguments | {"trust_remote_code": False}
-    place, files = (
-        {k: settings.pop(k) for k in keys if k in settings} for keys in (_PLACE, _FILES)
-    )
+    place = {key: settings.pop(key) for key in _PLACE if key in settings}
+    files = {key: settings.pop(key) for key in _FILES if key in settings}
     # Half precision is only how the weights were stored, and ONNX Runtime can't run bfloat16.
     dtype = settings.pop("dtype", settings.pop("torch_dtype", torch.float32))
     stated, _ = transformers.PreTrainedConfig.get_config_dict(name, **place)

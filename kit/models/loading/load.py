@@ -85,9 +85,7 @@ def load_model(
             load_weights(model, saved, weights_file.name, prefix, notes)
         with suppress(NotImplementedError):  # an exported program has no modes
             model.eval()
-        is_untrained = not (pretrained or weights or is_saved) and any(
-            True for _ in model.parameters()
-        )
+        is_untrained = not (pretrained or weights or is_saved) and bool([*model.parameters()])
         if is_untrained and not zoo:
             notes.append(_CONSTRUCTED)
         for note in notes:

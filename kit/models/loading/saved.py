@@ -27,10 +27,8 @@ _PLAIN_DATA += {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"
 # NumPy 1 and NumPy 2 have two names for the function that makes a scalar.
 _SCALAR = np.float64(0).__reduce__()[0]
 _PLAIN_DATA += [(_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
-_SCRIPT_PART, _EXPORTED_PARTS = (
-    "constants.pkl",
-    {"archive_format", "serialized_exported_program.json"},
-)
+_SCRIPT_PART = "constants.pkl"
+_EXPORTED_PARTS = {"archive_format", "serialized_exported_program.json"}
 PROGRAM = "is a program (TorchScript or .pt2), and a harmful one can run code as it is opened"
 _FORCE_SAFE = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
@@ -134,12 +132,8 @@ def _unpickle(path: Path, repository: Path | None) -> Any:
         except ModuleNotFoundError as error:
             parts = (error.name or "").split(".")
             nearby = [Path.cwd(), *path.resolve().parents[:5]]
-            homes = [
-                f
-                for f in nearby
-                if f.joinpath(*parts).is_dir()
-                or f.joinpath(*parts[:-1], f"{parts[-1]}.py").exists()
-            ]
+            package, script = Path(*parts), Path(*parts[:-1], f"{parts[-1]}.py")
+            homes = [f for f in nearby if (f / package).is_dir() or (f / script).exists()]
             home = next((folder for folder in homes if folder not in folders), None)
             if home is None:
                 raise KitError(

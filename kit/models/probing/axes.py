@@ -29,12 +29,8 @@ def describe_axes(tracer: Tracer, deadline: float) -> Signature:
         axes = []
         for name, size in zip(names[index], info.shape, strict=True):
             # Axes with one name and size, such as those of ids and their mask, change together.
-            twins = [
-                (i, a)
-                for i, other in enumerate(infos)
-                for a, own in enumerate(other.shape)
-                if (names[i][a], own) == (name, size)
-            ]
+            places = ((i, a) for i, other in enumerate(infos) for a in range(len(other.shape)))
+            twins = [(i, a) for i, a in places if (names[i][a], infos[i].shape[a]) == (name, size)]
             try:
                 axes.append(_describe(search, name, twins))
             except (OutOfTime, TooLarge):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 from kit.core.errors import KitError
@@ -53,14 +54,8 @@ def _from_mapping(
 ) -> list[dict[int, str]]:
     infos = {info.name: info for info in signature}
     if all(isinstance(key, int) for key in dynamic):
-        dynamic = {
-            name: {
-                axis: label
-                for axis, label in dynamic.items()
-                if axis < len(info.shape) or len(infos) == 1
-            }
-            for name, info in infos.items()
-        }
+        ranks = {name: len(info.shape) if len(infos) > 1 else inf for name, info in infos.items()}
+        dynamic = {name: {a: dynamic[a] for a in dynamic if a < ranks[name]} for name in infos}
     axes: dict[str, dict[int, str]] = {name: {} for name in infos}
     for name, wanted in dynamic.items():
         if name not in infos:
@@ -72,9 +67,8 @@ def _from_mapping(
         for axis in wanted:
             if not isinstance(axis, int) or not -rank <= axis < rank:
                 raise KitError(f"{name} has axes 0 to {rank - 1}, so {axis!r} can't be dynamic.")
-            axes[name][axis % rank] = (
-                str(wanted[axis]) if isinstance(wanted, Mapping) else usual[axis]
-            )
+            label = wanted[axis] if isinstance(wanted, Mapping) else usual[axis]
+            axes[name][axis % rank] = str(label)
     return list(axes.values())
 
 

@@ -73,9 +73,8 @@ def _is_spec(model: nn.Module, given: Any) -> bool:
         torch.is_tensor(v) or is_shape(v) for v in given.values()
     ):
         return False
-    if all(map(torch.is_tensor, given.values())) and {p.name for p in parameters_of(model)} >= set(
-        given
-    ):
+    names = {parameter.name for parameter in parameters_of(model)}
+    if all(map(torch.is_tensor, given.values())) and names >= set(given):
         return False
     return not _watched(model, _with_blanks_filled(model, _from_objects(model, given))).ok
 
@@ -199,7 +198,7 @@ def _with_cache(model: nn.Module, inputs: Arguments) -> Arguments:
     """An object's tensors that a call changes are state. An axis on which they grow is dynamic."""
     plain = {path for path, _ in trees.leaves((inputs.args, inputs.kwargs))}
     inside = tuple(index for index, (path, _) in enumerate(inputs.leaves) if path not in plain)
-    left = _watched(model, replace(inputs, carried=inside)).result if inside else None
+    left: Any = _watched(model, replace(inputs, carried=inside)).result if inside else None
     for index in inside if left else ():
         spec, old = inputs.tensors[index], inputs.values[index]
         new = left[f"{spec.name}_out"]
@@ -224,7 +223,5 @@ def _refusal(model: nn.Module, inputs: Arguments, outcome: WatchedCall) -> KitEr
         lines.append(f"  at     {outcome.source}")
     with suppress(KitError):
         lines.append(f"  wants  {find_inputs(model, tries=TRIES_TO_EXPLAIN).as_python()}")
-        lines.append(
-            "Leave the input out to use that one. kit.infer_inputs(model) lists the rules."
-        )
+        lines += ["Leave the input out to use that one. kit.infer_inputs(model) lists the rules."]
     return KitError("\n".join(lines))

@@ -28,9 +28,8 @@ class Leaf:
     batched: bool = True
 
     def resized(self, axes: tuple[int, ...], size: int) -> "Leaf":
-        return replace(
-            self, shape=tuple(size if i in axes else s for i, s in enumerate(self.shape))
-        )
+        shape = tuple(size if axis in axes else old for axis, old in enumerate(self.shape))
+        return replace(self, shape=shape)
 
 
 class AskedDict(dict):

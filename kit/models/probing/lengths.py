@@ -37,9 +37,7 @@ def fixed_axes_note(model: nn.Module, signature: Signature) -> str:
     """For the sizes that data usually varies in."""
     sizes = [f"length {signature[i].shape[axis]}" for i, axis in _fixed_lengths(model, signature)]
     for tensor in (tensor for tensor in signature if tensor.role == Role.IMAGE):
-        sides = [
-            (a, name) for a, name in enumerate(tensor.axis_names) if name in ("height", "width")
-        ]
+        sides = [(a, n) for a, n in enumerate(tensor.axis_names) if n in ("height", "width")]
         sizes += [f"{name} {tensor.shape[a]}" for a, name in sides if a not in tensor.dynamic]
     return f"The file is fixed at {listed(list(dict.fromkeys(sizes)))}." if sizes else ""
 

@@ -231,9 +231,8 @@ class Search:
                 alike = found is not None and found.fails_like(attempt)
                 if found and alike and found.numbers[moving] == wanted:
                     break
-                too_large = found is None or (
-                    found.numbers[moving] > wanted if alike else guess > size
-                )
+                is_over = found and (found.numbers[moving] > wanted if alike else guess > size)
+                too_large = found is None or is_over
                 low, high = (low, guess - 1) if too_large else (guess + 1, high)
                 guess = min((low + high) // 2, 2 * low)
         return None

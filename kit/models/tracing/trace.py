@@ -93,9 +93,8 @@ class Sizer:
         ]
         if unknown := [a for a in wanted if all(a not in own for own in names)]:
             raise KitError(f"There is no axis {unknown[0]!r}. The axes are: {', '.join(names[0])}.")
-        return [
-            (i, a) for i, own in enumerate(names) for a, name in enumerate(own) if name in wanted
-        ]
+        axes = ((i, a) for i, own in enumerate(names) for a in range(len(own)))
+        return [(index, axis) for index, axis in axes if names[index][axis] in wanted]
 
 
 @dataclass(repr=False, eq=False)

@@ -99,9 +99,8 @@ class Deciding(Following):
 
     def _constants(self, operation: Operation) -> list[float]:
         given = [*operation.args[1:], *operation.kwargs.values()]
-        fixed = (
-            v for v in given if torch.is_tensor(v) and v.numel() == 1 and v not in self.origins
-        )
+        scalars = (value for value in given if torch.is_tensor(value) and value.numel() == 1)
+        fixed = (scalar for scalar in scalars if scalar not in self.origins)
         return [*(v for v in given if type(v) in (int, float)), *(v.item() for v in fixed)]
 
     def _threshold(self, operation: Operation, sides: torch.Tensor, constant: Any) -> None:

@@ -115,9 +115,7 @@ class ModelReference(Runner):
             warm = state.fingerprints(self.model)
             self.run(second)
             moving = state.changed(warm, state.fingerprints(self.model))
-            moving += [
-                place for place in self._set_by_first_call(first, second) if place not in moving
-            ]
+            moving = list(dict.fromkeys(moving + self._set_by_first_call(first, second)))
             found = [place for place in moving[:16] if state.matters(self.model, place, answer)]
             if moving and not found and not self.random_outputs and answer() != answer():
                 found = moving

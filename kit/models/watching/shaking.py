@@ -40,21 +40,16 @@ def shaking(seed: int) -> AbstractContextManager:
         error = (precise - own).to(torch.promote_types(own.dtype, torch.float32))
         error.nan_to_num_(0, 0, 0)
         step = own.abs().nan_to_num_(0, 0, 0).add_(name in _ABOUT_ONE).to(error.dtype)
-        size = torch.maximum(step.mul_(torch.finfo(own.dtype).eps / 2), error.abs()).mul_(
-            error != 0
-        )
+        step.mul_(torch.finfo(own.dtype).eps / 2)
+        size = torch.maximum(step, error.abs()).mul_(error != 0)
         error.addcmul_(size, noise(own), value=SHAKE)
-        return torch.add(
-            own, error, out=torch.empty_like(own)
-        )  # with the strides that views expect
+        return torch.add(own, error, out=torch.empty_like(own))  # views expect its strides
 
     def handle(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         own, name = operator(*args, **kwargs), operator.overloadpacket.__name__
         given, made = trees.tensors((args, kwargs)), trees.tensors(own)
         ranks = name in _RANKS and made[-1].dtype == torch.int64 and not kwargs.get("stable")
-        rounds = any(t.is_floating_point() for t in given) and any(
-            t.is_floating_point() for t in made
-        )
+        rounds = all(any(t.is_floating_point() for t in side) for side in (given, made))
         shared = operator.is_view or name.endswith("_") or any(m is g for m in made for g in given)
         if shared or name in _COPIES or not (ranks or rounds):
             return own

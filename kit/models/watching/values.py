@@ -44,9 +44,7 @@ def reset(model: nn.Module, initial: Snapshot, places: Iterable[Place]) -> None:
 def changed_since(model: nn.Module, initial: Snapshot) -> list[Place]:
     scripts = {name for name, m in model.named_modules() if isinstance(m, torch.jit.ScriptModule)}
     now = [(place, value) for place, value in attributes(model) if place[0] not in scripts]
-    return [
-        p for p, value in now if p not in initial or fingerprint(value) != fingerprint(initial[p])
-    ]
+    return [p for p, new in now if p not in initial or fingerprint(new) != fingerprint(initial[p])]
 
 
 @contextmanager

@@ -59,9 +59,8 @@ def _train_mode(suspect: Suspect) -> Cause | None:
     averages = "BatchNorm" in suspect.row.kind and "ReduceMean" in operators
     if not (flagged or drops or averages):
         return None
-    return Cause(
-        "train-mode", "The file was exported in train mode. Call model.eval(), and export again."
-    )
+    advice = "The file was exported in train mode. Call model.eval(), and export again."
+    return Cause("train-mode", advice)
 
 
 def _resize_mode(suspect: Suspect) -> Cause | None:
@@ -76,9 +75,8 @@ def _resize_mode(suspect: Suspect) -> Cause | None:
 
 
 def _stale_weights(suspect: Suspect) -> Cause | None:
-    stored = [
-        np.sort(array, axis=None) for array in suspect.candidate.weights_of(suspect.row.nodes)
-    ]
+    weights = suspect.candidate.weights_of(suspect.row.nodes)
+    stored = [np.sort(array, axis=None) for array in weights]
     for weight in suspect.weights:
         ours = np.sort(weight, axis=None)  # an exporter may transpose it
         gaps = [np.abs(ours - theirs).max() for theirs in stored if theirs.size == ours.size > 1]
@@ -104,13 +102,7 @@ def _both_settings(suspect: Suspect) -> str:
     return f"The file has {nodes}.{theirs}"
 
 
-CAUSES: tuple[Callable[[Suspect], Cause | None], ...] = (
-    _other_shape,
-    _not_finite,
-    _train_mode,
-    _resize_mode,
-    _stale_weights,
-)
+CAUSES = (_other_shape, _not_finite, _train_mode, _resize_mode, _stale_weights)
 
 
 def cause_of(suspect: Suspect) -> Cause:
@@ -139,8 +131,7 @@ def describe(node: NodeProto, only: Collection[str] = ()) -> str:
             return value.decode(errors="replace")
         return f"{value:g}" if isinstance(value, float) else str(value)
 
-    shown = {
-        k: v for k, v in attributes_of(node).items() if isinstance(v, int | float | bytes | list)
-    }
+    plain = int | float | bytes | list
+    shown = {key: value for key, value in attributes_of(node).items() if isinstance(value, plain)}
     settings = [f"{key}={text(value)}" for key, value in shown.items() if key in (only or shown)]
     return f"{node.op_type}({', '.join(settings)})"

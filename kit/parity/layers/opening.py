@@ -59,11 +59,8 @@ class Opener:
     def _holds(self, node: NodeProto) -> bool:
         is_control = node.op_type in ("If", "Loop", "Scan") and node.domain in ("", "ai.onnx")
         is_old = node.op_type == "Scan" and opsets_of(self.file.model).get("", 0) < 9
-        return (is_control and not is_old) or (
-            node.domain,
-            node.op_type,
-            node.overload,
-        ) in self.functions
+        is_call = (node.domain, node.op_type, node.overload) in self.functions
+        return (is_control and not is_old) or is_call
 
     def _deciding_value(self, node: NodeProto) -> str:
         """The value that tells which branch runs, or how many rounds."""
@@ -130,11 +127,8 @@ class Opener:
         constants = [node.output[0] for node in nodes if node.op_type == "Constant"]
         names |= {name: f"{holder.name}/{name}" for name in constants}
         given = [*inputs, *[""] * len(body.input)]
-        names |= {
-            n: name
-            for n, name in zip(names_of(body.input), given, strict=False)
-            if n not in constants
-        }
+        pairs = zip(names_of(body.input), given, strict=False)
+        names |= {own: name for own, name in pairs if own not in constants}
         for node in nodes:
             if not (turn and node.op_type == "Constant"):
                 _rename(node, names)

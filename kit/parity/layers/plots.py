@@ -44,10 +44,8 @@ def one_layer(row: LayerComparison, reference: str, candidate: str) -> Figure:
     ours, theirs = row.pictures
     finite = np.concatenate([side[np.isfinite(side)] for side in (ours, theirs)])
     low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
-    panels = [
-        (reference, ours, "cividis", low, high),
-        (candidate, theirs, "cividis", low, high),
-    ]
+    sides = ((reference, ours), (candidate, theirs))
+    panels = [(title, values, "cividis", low, high) for title, values in sides]
     if row.other_shape is None:
         with np.errstate(invalid="ignore"):
             difference = theirs - ours

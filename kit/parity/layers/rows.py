@@ -33,11 +33,7 @@ class LayerComparison:
 
     @property
     def label(self) -> str:
-        name = (
-            " + ".join(self.members)
-            if len(self.members) > 1
-            else self.name or "the model's forward"
-        )
+        name = " + ".join(self.members) if self.members[1:] else self.name or "the model's forward"
         return f"{name}, before {self.before}" if self.before else name
 
     @property

@@ -100,9 +100,8 @@ def measure(
         found.top1_agreement = _top_agreement(ours, theirs, 1)
         found.top5_agreement = _top_agreement(ours, theirs, 5) if ours.shape[1] > 5 else None
     if np.isinf(error).any():
-        found.problem = (
-            f"differs by NaN or Inf in {np.isinf(error).sum():,} of {error.size:,} values"
-        )
+        number = np.isinf(error).sum()
+        found.problem = f"differs by NaN or Inf in {number:,} of {error.size:,} values"
     elif found.tolerance_used > 1:
         found.problem = (
             f"is off by up to {found.max_abs_error:.3g}, with {(used > 1).sum():,} of "

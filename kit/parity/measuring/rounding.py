@@ -58,9 +58,8 @@ class Doubtful:
             return np.array(0 if self.shape_moves else np.inf)
         allowed = self.allowed
         if self.slack is not None:
-            allowed = allowed + 2 * np.maximum(
-                self.moved, np.minimum(np.median(self.moved), self.slack)
-            )
+            borrowed = np.minimum(np.median(self.moved), self.slack)
+            allowed = allowed + 2 * np.maximum(self.moved, borrowed)
         # Any index may win a tie. A float may be as far off as it jumps, give or take.
         within = self.error <= _FURTHER * self.moved if self.reference.dtype.kind == "f" else True
         excused = self.shape_moves | (self.undecided & within)
@@ -79,9 +78,7 @@ def measure_noise(doubtful: dict[int, Doubtful], shaken: Callable[[int], list[np
             one.add(outputs[index] if index < len(outputs) else np.empty((0,) * 9))
         earlier.append(left := sum(int((one.used > 1).sum()) for one in doubtful.values()))
         # A rare flip needs the right draw. Errors all over that two runs don't touch are a fault.
-        hopeless = (
-            seed % 2 and left > max(_FEW, size // 100) and left > 0.8 * earlier[max(seed - 2, 0)]
-        )
+        hopeless = seed % 2 and left > max(_FEW, size // 100, 0.8 * earlier[max(seed - 2, 0)])
         if not left or hopeless:
             break
     return True

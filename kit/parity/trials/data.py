@@ -57,9 +57,8 @@ def _at(tensor: TensorSpec, signature: Signature, sizes: Mapping[str, int]) -> T
     if tensor.role != Role.INDEX:
         return tensor
     limit = tensor.index_limit or int(tensor.example.max()) + 1
-    changes = [
-        sizes.get(n, old) - old for n, old in signature.sizes.items() if limit - old in (0, 1)
-    ]
+    followed = {name: old for name, old in signature.sizes.items() if limit - old in (0, 1)}
+    changes = [sizes.get(name, old) - old for name, old in followed.items()]
     limit = max(limit + min(changes, default=0), 1)
     return replace(tensor, index_limit=limit, index_start=min(tensor.index_start, limit - 1))
 
@@ -115,7 +114,8 @@ def _integers(tensor: TensorSpec, shape: Shape, kind: str, rng: np.random.Genera
     values = rng.integers(known[0], known[-1], shape, endpoint=True)
     if kind in (SPECIAL, UNUSUAL) and (special := special_integers(tensor, kind == SPECIAL)):
         turns = np.resize(rng.permutation(special), shape)
-        return np.where(rng.random(shape) < 0.75, turns, values)
+        first = np.arange(values.size).reshape(shape) < len(special)  # so that each one is tried
+        return np.where(first | (rng.random(shape) < 0.75), turns, values)
     return values
 
 

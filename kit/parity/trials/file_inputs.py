@@ -19,11 +19,8 @@ from kit.runtimes.dataflow import clues_in
 
 def axis_names(port: Port) -> dict[int, str]:
     """The dynamic axes. An unnamed first axis is taken for the batch."""
-    return {
-        axis: dim or (f"{port.name}[{axis}]" if axis else "batch")
-        for axis, dim in enumerate(port.shape or ())
-        if not isinstance(dim, int)
-    }
+    free = {a: dim for a, dim in enumerate(port.shape or ()) if not isinstance(dim, int)}
+    return {a: dim or (f"{port.name}[{a}]" if a else "batch") for a, dim in free.items()}
 
 
 def specs_for(file: OnnxFile, given: Any) -> dict[str, InputSpec]:
@@ -66,11 +63,8 @@ def sizes_given(file: OnnxFile, specs: dict[str, InputSpec]) -> dict[str, int]:
 
 def _working_sizes(file: OnnxFile, engine: ShapeEngine, hint: dict[str, int]) -> dict[str, int]:
     shapes = engine.inputs_at(furthest_sizes(engine, hint))
-    return {
-        name: (shapes[port.name].shape or ())[axis] or 1
-        for port in file.inputs
-        for axis, name in axis_names(port).items()
-    }
+    axes = ((port.name, *axis) for port in file.inputs for axis in axis_names(port).items())
+    return {name: (shapes[port].shape or ())[axis] or 1 for port, axis, name in axes}
 
 
 def _shape(port: Port, spec: InputSpec | None, sizes: dict[str, int]) -> list[int]:
@@ -79,9 +73,8 @@ def _shape(port: Port, spec: InputSpec | None, sizes: dict[str, int]) -> list[in
     if spec is None and port.shape is None:
         raise KitError(f"The file gives {port.name!r} the shape {shape_text(None)}. Pass inputs=.")
     axes = axis_names(port)
-    shape = [
-        sizes.get(axes[a], 1) if a in axes else int(d or 0) for a, d in enumerate(port.shape or ())
-    ]
+    declared = enumerate(port.shape or ())
+    shape = [sizes.get(axes[axis], 1) if axis in axes else int(dim or 0) for axis, dim in declared]
     if spec is None or spec.picture:
         return shape
     usual = shape if len(shape) == len(spec.shape) else [1] * len(spec.shape)

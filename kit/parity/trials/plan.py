@@ -79,9 +79,8 @@ class Plan(TrialMaker):
             yield from trials or ()
         if self.refused:  # such as a matrix that must be positive definite, which scaling keeps
             for factor in (0.5, 3):
-                scaled = with_floats(
-                    self.signature, self.signature.examples, partial(np.multiply, factor)
-                )
+                scale = partial(np.multiply, factor)
+                scaled = with_floats(self.signature, self.signature.examples, scale)
                 with suppress(RunError):
                     yield self.trial(f"the example times {factor}", self.sizes, scaled)[0]
 

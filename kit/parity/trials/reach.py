@@ -70,9 +70,8 @@ class Reach:
     def one_sided(self, *kinds: str) -> list[Seen]:
         """A branch that is passed many times counts as tried once one pass has gone both ways."""
         known = [seen for seen in self._seen.values() if seen.decision.kind in kinds]
-        tried = {
-            s.decision.key[:2] for s in known if s.decision.kind == "branch" and len(s.outcomes) > 1
-        }
+        branches = (seen for seen in known if seen.decision.kind == "branch")
+        tried = {seen.decision.key[:2] for seen in branches if len(seen.outcomes) > 1}
         return [s for s in known if len(s.outcomes) == 1 and s.decision.key[:2] not in tried]
 
     def open_on_data(self) -> list[Seen]:
@@ -120,8 +119,7 @@ class Reach:
         if any(array.dtype.kind in "iu" and not is_mask for is_mask, array in pairs):
             yield "all zeros", [a if is_mask else np.zeros_like(a) for is_mask, a in pairs]
         # Attention has no answer for these, so they are only for Python that tests a mask.
-        if all(mask for mask, _ in pairs) or (
-            any(mask for mask, _ in pairs) and self.one_sided("branch")
-        ):
+        masks = [is_mask for is_mask, _ in pairs]
+        if all(masks) or (any(masks) and self.one_sided("branch")):
             yield "reversed masks", [np.flip(a).copy() if mask else a for mask, a in pairs]
             yield "masks of zeros", [np.zeros_like(a) if mask else a for mask, a in pairs]

@@ -62,9 +62,7 @@ def _as_index(
     if tensor.role == Role.MASK or example.dtype.kind != "i" or not example.size:
         return tensor
     low, high = int(example.min()), int(example.max())
-    for size in sorted(
-        size for size in sizes if high < size and tensor.index_limit in (None, size)
-    ):
+    for size in sorted(n for n in sizes if high < n and tensor.index_limit in (None, n)):
         if takes(size - 1) and not takes(size):
             return replace(tensor, role=Role.INDEX, index_start=0, index_limit=size)
     if tensor.role == Role.PLAIN and high > 1 and any(size - high in (0, 1) for size in sizes):

@@ -41,11 +41,8 @@ class Samples:
         self.data, self.signature, self.preprocess = data, signature, preprocess
         self.unreadable: dict[str, str] = {}  # by file, why
         self._axes = [_batch_axis(tensor) for tensor in signature]
-        fixed = [
-            tensor.shape[axis]
-            for tensor, axis in zip(signature, self._axes, strict=True)
-            if axis is not None and axis not in tensor.dynamic
-        ]
+        pairs = zip(signature, self._axes, strict=True)
+        fixed = [t.shape[axis] for t, axis in pairs if axis is not None and axis not in t.dynamic]
         self._size = fixed[0] if fixed else 1
 
     def __iter__(self) -> Iterator[Batch]:
@@ -115,9 +112,8 @@ class Samples:
             try:
                 arrays, is_picture = read_arrays(file)
             except (KitError, Image.DecompressionBombError) as error:
-                self.unreadable[name] = first_line(error.__cause__ or error).replace(
-                    str(file), name
-                )
+                reason = first_line(error.__cause__ or error)
+                self.unreadable[name] = reason.replace(str(file), name)
                 continue
             if is_picture:
                 yield name, Image.fromarray(arrays[0][1])

@@ -18,11 +18,8 @@ def build(source: str, result: str, ranges: dict) -> dict:
     import coremltools as ct
 
     saved = ct.models.MLModel(result, skip_model_load=True).get_spec().description
-    return {
-        "edition": edition,
-        "inputs": [_port(feature) for feature in saved.input],
-        "outputs": [_port(feature) for feature in saved.output],
-    }
+    inputs, outputs = ([*map(_port, features)] for features in (saved.input, saved.output))
+    return {"edition": edition, "inputs": inputs, "outputs": outputs}
 
 
 def _from_onnx(source: str) -> tuple[Any, str]:

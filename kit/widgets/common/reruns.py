@@ -49,9 +49,7 @@ def _close_leftovers(_result: Any) -> None:
         return
     # What IPython hides includes its history of outputs: _, _7 and Out.
     hidden = shell.user_ns_hidden
-    variables = [
-        v for name, v in shell.user_ns.items() if name not in hidden or hidden[name] is not v
-    ]
+    variables = [v for n, v in shell.user_ns.items() if n not in hidden or hidden[n] is not v]
     used = _widgets_in([*variables, *(widget for widget, runs in live.items() if runs)])
     for widget in live.keys() - used:
         widget.close()

@@ -59,9 +59,8 @@ class SizeSliders(Column):
 
     @property
     def shapes(self) -> Shapes:
-        return tuple(
-            tuple(self.sliders[axis.name].value for axis in info.axes) for info in self._tensors
-        )
+        sizes = {name: slider.value for name, slider in self.sliders.items()}
+        return tuple(tuple(sizes[axis.name] for axis in info.axes) for info in self._tensors)
 
     def moved_with(self, name: str) -> Sequence[str]:
         return _SIDES if name in _SIDES and self.together.value else [name]

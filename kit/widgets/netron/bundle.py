@@ -42,12 +42,8 @@ def _packed(data: bytes) -> str:
 @cache
 def packed_netron() -> str:
     """Netron's page, cut off from the network, and the modules that draw an ONNX file."""
-    page = re.sub(
-        r"<script\b.*?</script>|<link\b[^>]*>|<meta http-equiv[^>]*>",
-        "",
-        _netron("index.html"),
-        flags=re.DOTALL,
-    )
+    unwanted = r"(?s)<script\b.*?</script>|<link\b[^>]*>|<meta http-equiv[^>]*>"
+    page = re.sub(unwanted, "", _netron("index.html"))
     head = (
         f'<head><meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f'<meta name="type" content="Notebook"><style id="grapher">{_netron("grapher.css")}</style>'

@@ -79,14 +79,10 @@ class Viewer(Still, anywidget.AnyWidget):
         cause, symptom = self._box_of(finding.cause), self._box_of(finding.node)
         painted = dict.fromkeys(map(self._box_of, finding.path), PATH) | {symptom: SYMPTOM}
         colours = {name: fill for name, fill in (painted | {cause: CAUSE}).items() if name}
-        labels = {
-            "cause and symptom" if cause == symptom else "cause": CAUSE,
-            "path": PATH,
-            "symptom": SYMPTOM,
-        }
-        self.colour(
-            colours, {text: fill for text, fill in labels.items() if fill in colours.values()}
-        )
+        blamed = "cause and symptom" if cause == symptom else "cause"
+        labels = {blamed: CAUSE, "path": PATH, "symptom": SYMPTOM}
+        legend = {text: fill for text, fill in labels.items() if fill in colours.values()}
+        self.colour(colours, legend)
         self.select(cause or symptom)
 
     def show_rewrites(self, *rewrites: Rewrite) -> None:

@@ -23,9 +23,8 @@ class FileForm(Column):
         self._on_change = on_change
         self.sizes: dict[str, Any] = {}
         self.batch = widgets.Dropdown(options=["Keep", "Number", "Dynamic"], description="Batch")
-        self.batch_size = parts.shown_if(
-            self.batch, "Number", widgets.BoundedIntText(1, min=1, max=2**28)
-        )
+        number = widgets.BoundedIntText(1, min=1, max=2**28)
+        self.batch_size = parts.shown_if(self.batch, "Number", number)
         self.opset = opset_menu("Keep")
         self.simplify = parts.checkbox("Simplify")
         self.reference = text_field("Optional: a file or model that is right")

@@ -185,15 +185,11 @@ class ConversionBar(_Bar):
                 check_destination(path)
         with scratch_beside(target) as folder:
             for source, path in zip([self._file, *self._others], written, strict=True):
-                (shutil.copytree if source.is_dir() else shutil.copyfile)(
-                    source, folder / path.name
-                )
+                copy: Any = shutil.copytree if source.is_dir() else shutil.copyfile
+                copy(source, folder / path.name)
             with interrupts.deferred():
                 if self._file.is_dir() and target.exists():
                     target.replace(folder / "replaced")  # a rename can't go over a folder
                 for path in reversed(written):
-                    put_in_place(
-                        folder / path.name,
-                        path,
-                        like=folder / "replaced" if path == target else None,
-                    )
+                    like = folder / "replaced" if path == target else None
+                    put_in_place(folder / path.name, path, like=like)

@@ -98,7 +98,7 @@ class SettingsForm(Column):
         watch(on_change, self.typed, self.batch_size, self.opset)
 
     def show(self, tensors: Sequence[TensorSpec], given: Named | None = None) -> None:
-        """Start again from a model's inputs. With none, the user types them, or has `given` them."""
+        """Start again from a model's inputs. With none, they are typed or `given`."""
         self.rows, self.precision.keep.value, self._given = [], "", given
         sizes = [t.shape[t.batch_axis] for t in tensors if t.batch_axis is not None]
         self.batch_size.value = sizes[0] if sizes else 1
@@ -117,13 +117,8 @@ class SettingsForm(Column):
         watch(self._on_change, *self.dynamic.values())
         boxes = self.dynamic.values() or [label("None found", "kit-hint")]
         parts.replace_children(self._axes, boxes)
-        self._limits.show(
-            *(
-                given.value.blocks()
-                if given and isinstance(given.value, Inputs)
-                else _limits_of(tensors)
-            )
-        )
+        table = given.value.blocks() if given and isinstance(given.value, Inputs) else []
+        self._limits.show(*table, *_limits_of(tensors))
 
     def options(self, path: str) -> dict[str, Any]:
         """The arguments of `kit.export`."""
@@ -169,10 +164,6 @@ class SettingsForm(Column):
 
 
 def _limits_of(tensors: Sequence[TensorSpec]) -> list[Block]:
-    limits = [
-        (f"{tensor.name}, {axis.name}", axis.why)
-        for tensor in tensors
-        for axis in tensor.axes
-        if axis.kind != "free" and axis.why
-    ]
+    axes = ((t.name, axis) for t in tensors for axis in t.axes if axis.kind != "free")
+    limits = [(f"{name}, {axis.name}", axis.why) for name, axis in axes if axis.why]
     return [Folded("Sizes that the model restricts", [Fields(limits)])] if limits else []

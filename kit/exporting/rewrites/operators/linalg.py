@@ -113,9 +113,8 @@ def _triangular_solve(
 def _lu_unpack(lu: Tensor, pivots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     def swap(k: Tensor, order: Tensor, pivots: Tensor) -> tuple[Tensor, Tensor]:
         at, other = positions(order), pivots.index_select(-1, k)
-        return order.gather(
-            -1, torch.where(at == k, other, torch.where(at == other, k, at))
-        ), pivots
+        swapped = torch.where(at == k, other, torch.where(at == other, k, at))
+        return order.gather(-1, swapped), pivots
 
     at, rank = positions(lu, -2), pivots.shape[-1]
     order = repeat(rank, swap, at[:, 0].expand(lu.shape[:-1]), pivots.long() - 1)[0]

@@ -29,9 +29,8 @@ class _Array(NDArrayOperatorsMixin):
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
-        return function(
-            *(a.array.tensor if isinstance(a, cls) else a for a in args), **kwargs or {}
-        )
+        tensors = (arg.array.tensor if isinstance(arg, cls) else arg for arg in args)
+        return function(*tensors, **kwargs or {})
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError("this call needs a real array, and only NumPy's functions can be exported")

@@ -43,12 +43,8 @@ def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> A
     if weights is None:
         return NotImplemented
     weights = weights if weights.dtype == torch.float32 else weights.double()
-    return (
-        torch.bincount(x, minlength=minlength)
-        .mul(0)
-        .to(weights.dtype)
-        .scatter_add(0, x.long(), weights)
-    )
+    zeros = torch.bincount(x, minlength=minlength).mul(0).to(weights.dtype)
+    return zeros.scatter_add(0, x.long(), weights)
 
 
 @SEARCHING.translates("histogram", _EDGES)
@@ -62,9 +58,8 @@ def _histogram(
         share = torch.arange(bins + 1, device=x.device).to(x.dtype) / bins
         bins = (low - margin) * (1 - share) + (high + margin) * share
     index = (_searchsorted(bins, x, right=True) - 1).clamp(0, bins.shape[0] - 2)
-    weight = ((x >= bins[0]) & (x <= bins[-1])).to(x.dtype) * (
-        1 if weight is None else weight.flatten()
-    )
+    inside = ((x >= bins[0]) & (x <= bins[-1])).to(x.dtype)
+    weight = inside if weight is None else inside * weight.flatten()
     counts = torch.zeros_like(bins[1:]).scatter_add(0, index, weight)
     return counts / counts.sum() / (bins[1:] - bins[:-1]) if density else counts, bins
 

@@ -40,9 +40,8 @@ def _after_calls(job: Job, calls: Sequence[int]) -> list[Snapshot]:
         for call in calls:
             job.runner.call(for_call(job.fresh_tensors(), call))
             now = dict(attributes(model))
-            seen.append(
-                {p: values.copied(now[p]) for p in values.changed_since(model, job.initial)}
-            )
+            changed = values.changed_since(model, job.initial)
+            seen.append({place: values.copied(now[place]) for place in changed})
     return seen
 
 
@@ -114,9 +113,8 @@ def _until_settled(initial: Snapshot, runs: list[Snapshot], place: Place) -> lis
     if _form(_tensors(initial, place)) == _form(_tensors(runs[0], place)) == _form(last):
         return [runs[-1][place]]
     filling = [run.get(place) for run in runs if _tensors(run, place).keys() != last.keys()]
-    if len(filling) == len(runs) - 1 or not all(
-        values.leaves(f).keys() < last.keys() for f in filling
-    ):
+    grows = all(values.leaves(form).keys() < last.keys() for form in filling)
+    if len(filling) == len(runs) - 1 or not grows:
         reason = f"{_name(place)} holds other items after each call, and a file's inputs are fixed"
         raise ExportError("state", reason, advice="keep it in one tensor, and grow that")
     return [None, *filling, runs[-1][place]]
