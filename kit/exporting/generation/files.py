@@ -3,6 +3,7 @@
 import hashlib
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 from onnx.external_data_helper import uses_external_data
 
@@ -16,7 +17,12 @@ from kit.models.generating import PAST
 _WORTH_SHARING = 2**16  # bytes
 
 
-def choose_lazily(graph: ir.Graph) -> None:
+def finish_decoder(graph: ir.Graph) -> None:
+    _store_ties_once(graph)
+    _choose_lazily(graph)
+
+
+def _choose_lazily(graph: ir.Graph) -> None:
     """A Where computes both of its sides, and needs them alike. An If does neither."""
     branches: set[ir.Graph] = set()
     for node in [node for node in graph if node.op_type == "Where"]:
@@ -30,6 +36,17 @@ def choose_lazily(graph: ir.Graph) -> None:
                 graph, node, [node], [choice], node.outputs, choice.outputs
             )
     sink(graph, branches)
+
+
+def _store_ties_once(graph: ir.Graph) -> None:
+    """Tracing stores a tied table again, transposed. A runtime can do that as it loads."""
+    arrays = {v: v.const_value.numpy() for v in graph.initializers.values() if v.const_value}
+    for table in (v for v in arrays if any(node.op_type == "Gather" for node in v.consumers())):
+        for twin in (v for v in arrays if v is not table and arrays[v].ndim == 2 and v.uses()):
+            if np.array_equal(arrays[table].T, arrays[twin]):
+                graph.insert_before(graph[0], turned := ir.node("Transpose", [table]))
+                ir.convenience.replace_all_uses_with(twin, turned.outputs[0])
+                del graph.initializers[str(twin.name)]
 
 
 def share_weights(paths: list[Path], destination: Path) -> Path | None:

@@ -7,7 +7,7 @@ import torch
 
 from kit.core.errors import ExportError, first_line
 from kit.exporting.generation.decoding import verify_decoding
-from kit.exporting.generation.files import choose_lazily
+from kit.exporting.generation.files import finish_decoder
 from kit.exporting.one_file import OneFile
 from kit.exporting.result import Export
 from kit.exporting.rewrites.record import StatePair
@@ -45,7 +45,7 @@ def exported_with_cache(model: Any, arguments: dict[str, Any], one_file: OneFile
             feeds, axes = decoder.example()
     except Exception as error:  # a model with another kind of cache raises anything
         raise ExportError("cache", first_line(error), advice="pass cache=False") from error
-    result = one_file.export(decoder, feeds, axes, choose_lazily)
+    result = one_file.export(decoder, feeds, axes, finish_decoder)
     for name in (name for name in feeds if name.startswith((PAST, IS_LATER))):
         array = to_array(feeds[name])
         empty = np.zeros(1, bool) if name == IS_LATER else array[:1, :, :0]
