@@ -225,7 +225,7 @@ case("monai", "SegResNet")(
     lambda: on_pictures(built("monai.networks.nets.SegResNet", 2), 1, 32, 32)
 )
 case("kornia", "Sobel")(lambda: on_pictures(built("kornia.filters.Sobel"), 3, 32, 32))
-case("kornia", "HardNet")(lambda: on_pictures(built("kornia.feature.HardNet"), 1, 32, 32))
+case("kornia", "HardNet")(lambda: on_pictures(built("kornia.feature.HardNet", False), 1, 32, 32))
 VIT = {"image_size": 64, "patch_size": 16, "num_classes": 10, "dim": 64, "depth": 2, "heads": 4}
 case("vit_pytorch", "ViT")(
     lambda: on_pictures(built("vit_pytorch.ViT", **VIT, mlp_dim=128), 3, 64, 64)

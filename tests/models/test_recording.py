@@ -126,11 +126,36 @@ def test_a_layer_another_method_and_a_direct_call_of_forward():
 def test_nothing_is_left_on_the_model():
     model, before = Policy(), dict(vars(Policy))
     with pytest.raises(kit.KitError, match="Nothing in the block called Policy"), kit.record(model):
-        copy.deepcopy(model)(torch.randn(1, 3))
+        model.value(torch.randn(1, 3))
     with pytest.raises(KeyboardInterrupt), kit.record(model):
         raise KeyboardInterrupt
     assert dict(vars(Policy)) == before
     assert "forward" not in vars(model)
+
+
+def test_calls_to_one_copy_count_and_say_so():
+    model, seen = Policy(), torch.randn(1, 3)
+    first, second = copy.deepcopy(model), copy.deepcopy(model)
+    with kit.record(model) as calls:
+        first(seen), first(seen)
+    assert len(calls) == 2 and "another instance" in str(calls)
+    with kit.record(model) as calls:
+        first(seen), model(seen), first(seen)
+    assert len(calls) == 1 and "another instance" not in str(calls)
+    with pytest.raises(kit.KitError, match="Nothing in the block"), kit.record(model):
+        first(seen), second(seen)
+    with pytest.raises(kit.KitError, match="Nothing in the block"), kit.record(model.fc):
+        first(seen)
+
+
+def test_a_module_whose_forward_is_only_inherited_stands_for_its_network():
+    class Base(nn.Module):
+        def forward(self, *args, **kwargs):
+            return super().forward(*args, **kwargs)
+
+    trainer, seen = Base(), torch.randn(2, 3)
+    trainer.network = nn.Linear(3, 2)
+    assert_file_gives(kit.export(trainer, seen).path, [seen], trainer.network(seen))
 
 
 def test_arguments_stay_text_in_the_table():
@@ -166,7 +191,7 @@ class Frozen(dict):
 def test_objects_as_arguments_and_results():
     model = Wrapped(lambda m, batch: Scored(m.fc(batch.x) + batch.extra.score), fc=nn.Linear(3, 2))
     model.config = Frozen(width=3)
-    batch = SimpleNamespace(x=torch.randn(4, 3), extra=Scored(torch.randn(4, 2)))
+    batch = SimpleNamespace(x=torch.randn(4, 3), extra=Scored(torch.randn(4, 2)), kind=Scored)
     result = kit.export(model, (batch,))
     assert result.ok, result
     assert_file_gives(result.path, [batch.x, batch.extra.score], model(batch).score)

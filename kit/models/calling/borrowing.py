@@ -40,8 +40,12 @@ def unwrap(model: Any, method: str = "forward") -> nn.Module:
 
 
 def _is_network(value: Any, method: str) -> bool:
-    own = isinstance(value, nn.Module) and getattr(value, method, None)
-    return bool(own) and getattr(own, "__func__", None) is not nn.Module.forward
+    """A trainer's base class may have a `forward` that only calls nn.Module's, which raises."""
+    if not isinstance(value, nn.Module) or not callable(getattr(value, method, None)):
+        return False
+    written = [vars(at).get(method) for at in (value, *type(value).__mro__) if at is not nn.Module]
+    names = (getattr(getattr(own, "__code__", None), "co_names", ()) for own in written if own)
+    return method != "forward" or any(used != ("super", "forward") for used in names)
 
 
 def _only_network(holder: Any, method: str) -> nn.Module:
@@ -190,7 +194,7 @@ def borrowed(model: Any, method: str = "forward") -> Iterator[nn.Module]:
     """The unwrapped model in eval mode, computing as an exported graph would."""
     model = unwrap(model, method)
     modes = [(module, module.training) for module in model.modules()]
-    with _explained(model), _undoing() as undo:
+    with explained(model, "Preparing the model"), _undoing() as undo:
         for module, training in modes:
             undo.callback(setattr, module, "training", training)
         undo.enter_context(seeded())
@@ -209,9 +213,9 @@ def borrowed(model: Any, method: str = "forward") -> Iterator[nn.Module]:
 
 
 @contextmanager
-def _explained(model: nn.Module) -> Iterator[None]:
+def explained(model: nn.Module, stage: str) -> Iterator[None]:
     """Another library's code may raise anything, wherever the kit touches its model."""
-    progress.step("Preparing the model")
+    progress.step(stage)
     try:
         yield
     except (KitError, OSError, MemoryError):

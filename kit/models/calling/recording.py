@@ -17,7 +17,7 @@ from kit.core.signature import Signature
 from kit.graph.walk import unused_name
 from kit.models.calling import trees
 from kit.models.calling.arguments import Arguments, argument_names
-from kit.models.calling.borrowing import parameters_of, unwrap
+from kit.models.calling.borrowing import explained, parameters_of, unwrap
 from kit.models.calling.inputs import Inputs
 from kit.models.calling.torch_runner import to_array
 from kit.render.blocks import Block, Note, Table, Verdict, count
@@ -32,6 +32,7 @@ class Calls(Inputs):
     made: list[Arguments] = field(default_factory=list, metadata=NOT_JSON)
     forms: list[str] = field(default_factory=list)  # of each call: all but its sizes and numbers
     left_out: int = 0  # calls that came after the cap was reached
+    of_a_copy: bool = False
 
     def __len__(self) -> int:
         return len(self.made)
@@ -86,6 +87,7 @@ class Calls(Inputs):
         rows = [(i + 1, str(call.tensors), self.forms[i]) for i, call in enumerate(self.made)]
         summary = f"{count(len(self), 'call')} recorded. Axes that varied: "
         summary += f"{', '.join(self.tensors.sizes) or 'none'}."
+        summary += " The calls went to another instance of the model's class." * self.of_a_copy
         capped = f"The cap on calls and bytes was reached, so {self.left_out:,} more were left out."
         verdict = Verdict(self.status, summary if self.ok else self._obstacle())
         table = Table(["call", "tensors", "arguments"], rows)
@@ -104,13 +106,18 @@ def record(model: Any, method: str = "forward") -> Iterator[Calls]:
     # leaves the model fit to be copied or saved meanwhile.
     owner = module if method in vars(module) else type(module)
     original = getattr(owner, method)
+    # Some libraries run a copy of the model. It counts if nothing else of its class is called.
+    called: dict[int, Calls] = {id(module): calls}
+    may_be_copied = type(module).__module__.partition(".")[0] != "torch"
 
     @functools.wraps(original)
     def recording(*args: Any, **kwargs: Any) -> Any:
-        own = args if owner is module else args[1:]
-        if getattr(inside, "call", False) or not (owner is module or args[0] is module):
+        model, *own = (module, *args) if owner is module else args
+        is_twin = may_be_copied and type(model) is owner and not calls.made and len(called) < 3
+        if getattr(inside, "call", False) or not (model is module or is_twin):
             return original(*args, **kwargs)
-        _add(calls, module, method, own, kwargs)
+        with explained(module, "Copying the arguments of a call"):
+            _add(called.setdefault(id(model), Calls()), module, method, tuple(own), kwargs)
         with patch.object(inside, "call", True, create=True):  # a model may call itself
             return original(*args, **kwargs)
 
@@ -118,6 +125,8 @@ def record(model: Any, method: str = "forward") -> Iterator[Calls]:
         try:
             yield calls
         finally:
+            if not calls.made and len(called) == 2:
+                vars(calls).update(vars(called.popitem()[1]), of_a_copy=True)
             calls.settle()
     if not calls.made:
         raise KitError(

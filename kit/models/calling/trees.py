@@ -20,7 +20,7 @@ def _branches(tree: Any, any_object: bool) -> dict[Any, Any]:
         return dict(zip(tree._fields, tree, strict=True))
     if isinstance(tree, list | tuple):
         return dict(enumerate(tree))
-    if dataclasses.is_dataclass(tree):
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
     return dict(vars(tree)) if any_object and is_object(tree) else {}
 
