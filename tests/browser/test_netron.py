@@ -30,6 +30,18 @@ main (float[N, 64] x, bool flag, int64 turns) => (float[N, 64] y) {
 }
 """
 VIEW = "import kit\nviewer = kit.view('m.onnx')\nviewer"
+# Playwright's own clock can reach a sandboxed frame too late, so this one is part of the frame.
+NEXT_YEAR = """
+from kit.widgets.netron import bundle
+CLOCK = '''const today = Date.now;
+globalThis.Date = class extends Date {
+  static now = () => today() + 401 * 86400e3;
+  constructor(...given) { super(...(given.length ? given : [Date.now()])); }
+};
+document.documentElement.dataset.now = new Date().getTime();'''
+static = bundle.static
+bundle.static = lambda name: CLOCK * (name == "frame.js") + static(name)
+"""
 RED, GOLD = "rgb(255, 0, 0)", "rgb(255, 215, 0)"
 
 
@@ -89,11 +101,7 @@ def test_python_points_at_nodes_and_hears_clicks(lab):
 
 def test_draws_next_year_in_both_themes_and_keeps_names_as_text(lab):
     later = time.time() + 400 * 86400
-    lab.context.clock.set_system_time(later)
-    lab.context.add_init_script(  # Netron disables eval, so its frame must say the time itself
-        "addEventListener('load', () => document.documentElement.dataset.now = Date.now())"
-    )
-    lab.open(VIEW)
+    lab.open(NEXT_YEAR + VIEW)
     lab.run(0)
     page = lab.netron.locator("body.default")
     expect(page).to_have_css("background-color", "rgb(255, 255, 255)")

@@ -32,7 +32,7 @@ class Calls(Inputs):
     made: list[Arguments] = field(default_factory=list, metadata=NOT_JSON)
     forms: list[str] = field(default_factory=list)  # of each call: all but its sizes and numbers
     left_out: int = 0  # calls that came after the cap was reached
-    of_a_copy: bool = False
+    of_a_copy: bool = field(default=False, metadata=NOT_JSON)
 
     def __len__(self) -> int:
         return len(self.made)
