@@ -82,10 +82,12 @@ def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
     return [value for value in graph.input if value.name not in weights]
 
 
-def depending_on_data(graph: GraphProto) -> set[str]:
+def depending_on_data(graph: GraphProto, *, cancelling: bool = False) -> set[str]:
     """The values that the inputs' numbers can reach. Their shapes alone don't count."""
     reached = {value.name for value in fed_inputs(graph)}
     for node in graph.node:
+        if cancelling and node.op_type == "Sub" and len(set(node.input)) == 1:
+            continue
         if node.op_type not in ("Shape", "Size") and not reached.isdisjoint(reads(node)):
             reached.update(node.output)
     return reached

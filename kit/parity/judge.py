@@ -128,6 +128,8 @@ def _about_outputs(
             continue
         seen.worst.status = "inconclusive"
         is_table = name in examiner.candidate.constant_outputs
+        if plan.is_export and any_responds:  # such as the density of a distribution at its mean
+            is_table |= name in examiner.candidate.cancelled_outputs
         if examiner.is_random(name):
             found.append(
                 f"the model draws random numbers for {name}, so only its shape could be compared. "

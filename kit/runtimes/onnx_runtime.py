@@ -80,6 +80,8 @@ class OrtRunner(Runner):
         self.input_names = [port.name for port in file.inputs]
         self.output_names = [port.name for port in file.outputs]
         self.constant_outputs = set(self.output_names) - depending_on_data(file.model.graph)
+        moving = depending_on_data(file.model.graph, cancelling=True)
+        self.cancelled_outputs = set(self.output_names) - moving
         self.unordered_outputs = dataflow.detections(file)
         self.random_outputs = dataflow.random_outputs(file)
         self.weights = dataflow.weights_in(file)

@@ -61,6 +61,7 @@ class Runner:
     float_types: Set[str] = frozenset()  # those that it computes in
     stored_types: Set[str] = frozenset()  # those that its weights have
     constant_outputs: Set[str] = frozenset()  # that by construction no input value can reach
+    cancelled_outputs: Set[str] = frozenset()  # those, and any that it reaches only through x - x
     unordered_outputs: Set[str] = frozenset()  # lists of detections, whose order means nothing
     random_outputs: Set[str] = frozenset()  # that random numbers may reach
     ports: tuple[list[Port], list[Port]] | None = None  # its inputs and outputs, as declared

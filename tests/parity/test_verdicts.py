@@ -349,3 +349,17 @@ def test_integers_that_are_divided_are_also_tried_below_zero(traced):
     model, x = Wrapped(lambda m, x: x % 3), torch.randint(2, 9, (2, 6))
     assert kit.compare(model, traced(model, x), x).ok
     assert kit.compare(model, traced(lambda m, x: x.fmod(3), x), x).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("forward", "status"),
+    [
+        (lambda m, x: (x.relu(), (x - x).exp()), "passed"),
+        (lambda m, x: (x - x).exp(), "inconclusive"),
+        (lambda m, x: (x.relu(), (-x.abs()).relu()), "inconclusive"),
+    ],
+    ids=["beside a live output", "alone", "dead"],
+)
+def test_an_output_in_which_the_input_cancels(tmp_path, forward, status):
+    result = kit.export(Wrapped(forward), "2x4", tmp_path / "m.onnx", exporter="torchscript")
+    assert result.status == status

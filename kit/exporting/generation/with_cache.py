@@ -19,6 +19,7 @@ from kit.models.probing.example import form_of
 
 # What the decoder takes or works out, beside the model's main input.
 _ABOUT_TEXT = ("attention_mask", "position", "decoder_input_ids", "encoder_outputs")
+_WITHOUT = "pass cache=False"
 
 
 def first_call(model: Any, inputs: Any) -> dict[str, Any]:
@@ -36,15 +37,16 @@ def first_call(model: Any, inputs: Any) -> dict[str, Any]:
 
 def exported_with_cache(model: Any, arguments: dict[str, Any], one_file: OneFile) -> Export:
     given: Tensors = {k: v for k, v in arguments.items() if torch.is_tensor(v)}
+    for name in given.keys() - {model.main_input_name}:
+        if not any(word in name for word in _ABOUT_TEXT):
+            raise ExportError("cache", f"a step has no place for {name}", advice=_WITHOUT)
     try:
-        for name in given.keys() - {model.main_input_name}:
-            if not any(word in name for word in _ABOUT_TEXT):
-                raise ValueError(f"a step of generation has no place for {name}")
         decoder = Decoder(model, given := {k: v for k, v in given.items() if not v.is_meta})
         with torch.no_grad():
             feeds, axes = decoder.example()
     except Exception as error:  # a model with another kind of cache raises anything
-        raise ExportError("cache", first_line(error), advice="pass cache=False") from error
+        why = f"the model doesn't run on a cache of plain keys and values ({first_line(error)})"
+        raise ExportError("cache", why, advice=_WITHOUT) from error
     result = one_file.export(decoder, feeds, axes, finish_decoder)
     for name in (name for name in feeds if name.startswith((PAST, IS_LATER))):
         array = to_array(feeds[name])
