@@ -1,5 +1,6 @@
 """An exercise: a judge that runs the learner's answer, hints in steps, and a solution."""
 
+import dis
 import tempfile
 import textwrap
 import warnings
@@ -17,6 +18,7 @@ from kit.render.result import NOT_JSON, Result, Status
 
 _LABELS = {"passed": "solved", "failed": "not yet", "inconclusive": "to do"}
 _TO_DO = "The answer gives nothing yet. Put your code in place of the ..., and run the cell again."
+_NO_EFFECT = "Your code ran and gave nothing back. Is a `return` missing, or the file not saved?"
 
 
 class Wrong(Exception):
@@ -56,6 +58,13 @@ def is_blank(value: Any) -> bool:
     return value is None or value is Ellipsis
 
 
+def _is_begun(answer: Any) -> bool:
+    """A stub reads no variable, whatever comments it has."""
+    code = getattr(getattr(answer, "forward", answer), "__code__", None)
+    loads = [step for step in dis.get_instructions(code or "") if step.opname.startswith("LOAD_")]
+    return any("CONST" not in s.opname and s.argval != "NotImplementedError" for s in loads)
+
+
 @dataclass(repr=False, eq=False)
 class Feedback(Result):
     exercise: str
@@ -81,13 +90,15 @@ class Exercise:
         """Judge an answer. Nothing that the answer raises gets out, so Run All carries on."""
         try:
             return Feedback("passed", self.name, self._run(answer))
-        except (NotStarted, NotImplementedError):
-            return self._unsolved("inconclusive", _TO_DO)
         except Wrong as wrong:
             return self._unsolved("failed", str(wrong), *wrong.evidence)
         except KitError as error:
             return self._unsolved("failed", "The check couldn't use the answer.", Code(str(error)))
         except (Exception, SystemExit) as error:
+            if isinstance(error, NotStarted | NotImplementedError) and not _is_begun(answer):
+                return self._unsolved("inconclusive", _TO_DO)
+            if isinstance(error, NotStarted):
+                return self._unsolved("failed", _NO_EFFECT)
             line = source_of_error(error)
             message = f"Running the answer raised {type(error).__name__}: {first_line(error)}"
             return self._unsolved("failed", message, *([Code(str(line))] if line else []))

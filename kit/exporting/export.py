@@ -19,7 +19,7 @@ from kit.graph.onnx_file import OnnxFile
 from kit.graph.publishing import check_model_destination, publish_model
 from kit.models.calling.borrowing import borrowed, unwrap
 from kit.models.calling.recording import Calls
-from kit.models.generating import generates
+from kit.models.generating import batched_experts, generates
 from kit.models.loading.load import load_model
 from kit.models.loading.origin import weights_note
 from kit.parity.measuring.tolerance import Tolerance
@@ -65,7 +65,7 @@ def export(
     with progress.shown(), staging(destination) as scratch:
         loaded = load_model(model) if isinstance(model, str | Path) else model
         method = inputs.made[0].method if isinstance(inputs, Calls) and inputs.made else "forward"
-        with borrowed(loaded, method) as module, interrupts.never_lost():
+        with borrowed(loaded, method) as module, interrupts.never_lost(), batched_experts(module):
             one_file = OneFile(opset, exporter, tolerance, rewrite, scratch)
             result = _exported(module, inputs, dynamic, cache, one_file)
             for part in filter(None, [result.encoder, result]):

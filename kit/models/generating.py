@@ -1,5 +1,7 @@
 """One step of a transformers model's generation, with its cache under Optimum's names."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,6 +16,19 @@ Tensors = dict[str, torch.Tensor]
 
 def generates(model: Any) -> bool:
     return bool((can := getattr(model, "can_generate", None)) and can())
+
+
+@contextmanager
+def batched_experts(model: Any) -> Iterator[None]:
+    """A mixture of experts sorts its tokens by expert, with operators that ONNX lacks."""
+    own = getattr(model, "get_experts_implementation", dict)()
+    if sorts := set(own.values()) - {None, "eager", "batched_mm"}:
+        model.set_experts_implementation("batched_mm")
+    try:
+        yield
+    finally:
+        if sorts:
+            model.set_experts_implementation(own)
 
 
 class Decoder(nn.Module):

@@ -35,7 +35,7 @@ def test_the_solution_passes(exercise):
 @each_exercise
 def test_the_stub_fails_and_offers_hints_in_steps(exercise):
     feedback = feedback_on(exercise.name)
-    assert not feedback.ok
+    assert not feedback.ok and "Your code ran" not in feedback.message
     assert len(exercise.hints) >= 2
     assert feedback._repr_html_().count("<details>") >= len(exercise.hints) + 1
     assert any(answer["exercise"] == exercise.name for answer in WRONG)
@@ -52,3 +52,19 @@ def test_a_plausible_wrong_answer_is_told_what_is_wrong(answer):
 def test_another_right_answer_passes(answer):
     feedback = feedback_on(answer["exercise"], textwrap.dedent(answer["code"]))
     assert feedback.ok, feedback
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "told"),
+    [
+        ('"""Soon."""', "inconclusive", "in place of the ..."),
+        ("raise NotImplementedError", "inconclusive", "in place of the ..."),
+        ("(size + before + after - kernel) // stride + 1", "failed", "`return` missing"),
+        ("import torch; torch.nn.Module()(size)", "failed", "raised NotImplementedError"),
+    ],
+)
+def test_only_an_untouched_stub_is_not_started(body, status, told):
+    code = f"def output_size(size, kernel, stride, before, after):\n    {body}"
+    (name,) = (name for name, (_, stub) in STUBS.items() if "def output_size" in stub)
+    feedback = feedback_on(name, code)
+    assert feedback.status == status and told in feedback.message

@@ -122,6 +122,18 @@ def test_an_encoder_and_decoder_store_their_table_once(tmp_path):
     onnx.checker.check_model(result.encoder.path)
 
 
+def test_a_mixture_of_experts_keeps_its_own_setting(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "num_local_experts": 3}
+    config = transformers.MixtralConfig(vocab_size=99, initializer_range=0.3, **sizes, **heads)
+    model = transformers.MixtralForCausalLM(config).eval()
+    own = model.get_experts_implementation()
+    result = kit.export(model, path=tmp_path / "experts.onnx")
+    assert result.ok and model.get_experts_implementation() == own
+    assert_same_tokens(model, result, padded("left"))
+
+
 def test_a_speech_model(tmp_path):
     result = kit.export(model := tiny_whisper(), path=tmp_path / "whisper.onnx")
     assert result.ok, result

@@ -202,3 +202,15 @@ def test_the_picker_searches_and_follows_the_notebook(shell):
     assert torch.equal(before, torch.get_rng_state()) and bench.model.training
     assert shell.run_cell(bench.code).result.ok
     bench.close()
+
+
+def test_recorded_calls_take_the_place_of_shapes():
+    model = Pair()
+    with kit.record(model) as calls:
+        for side in (6, 9):
+            model(torch.randn(1, 3, side, 8), torch.randn(1, 3, side, 8))
+    bench = kit.Workbench(model, calls)
+    bench.button.click()
+    assert bench.result.ok, page(bench)
+    heights = {shape[2] for shape in declared(bench.result.path)}
+    assert len(heights) == 1 and isinstance(heights.pop(), str)
