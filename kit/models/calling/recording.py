@@ -89,8 +89,8 @@ class Calls(Inputs):
         summary += f"{', '.join(self.tensors.sizes) or 'none'}."
         summary += " The calls went to another instance of the model's class." * self.of_a_copy
         capped = f"The cap on calls and bytes was reached, so {self.left_out:,} more were left out."
-        verdict = Verdict(self.status, summary if self.ok else self._obstacle())
-        table = Table(["call", "tensors", "arguments"], rows)
+        verdict = Verdict(self.status, summary if self.ok else self._obstacle(), "recorded")
+        table = Table(["call", "sizes", "form"], rows)
         return [verdict, table, *[Note(capped)] * bool(self.left_out)]
 
 
