@@ -57,3 +57,8 @@ def test_a_wrong_node_is_told_which_way_to_look(tmp_path):
     assert "Look later" in puzzle.check_cause("/MaxPool").message
     assert "Did you mean /head/Conv" in puzzle.check_cause("head/conv").message
     assert puzzle.check_repair(kit.fix(puzzle.path, reference=puzzle.model)).ok
+
+
+def test_the_layers_name_a_fault_some_nodes_before_the_end_of_a_block():
+    puzzle = course.practice(seed=15)
+    assert "Concat(axis=2)" in kit.compare(puzzle.model, puzzle.path, layers=True).cause.message

@@ -63,9 +63,16 @@ def test_runs_alone_within_memory_and_writes_only_to_scratch(path, copy, copies,
             expected += words if target_named(target).installed else []
         shown = str(cell.get("outputs"))
         assert [words for words in expected if words not in shown] == []
-        if "exercise" in cell.metadata:
+        if cell.metadata.keys() & {"exercise", "solution"}:
             feedback = cell.outputs[-1].data["text/plain"]
             assert feedback.startswith("SOLVED") == (copy == "solutions"), feedback
+
+
+def test_no_two_lessons_write_the_same_file():
+    written = [
+        set(re.findall(r'scratch(?:/| / \\")([\w.]+)', p.read_text("utf-8"))) for p in NOTEBOOKS
+    ]
+    assert len(set().union(*written)) == sum(map(len, written)) > 30
 
 
 def test_the_solutions_pass_the_linter(copies):

@@ -95,6 +95,8 @@ def _adapt(cells: list[Any], repository: Repository | None, links: list[str], so
             # A stub's last statement is its check.
             check = ast.get_source_segment(source, ast.parse(source).body[-1])
             source = f"{exercise_named(metadata['exercise']).solution_code}\n\n\n{check}"
+        elif solved:
+            source = metadata.get("solution", source)
         cell["source"] = source.splitlines(keepends=True)
 
 

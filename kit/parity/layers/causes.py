@@ -97,7 +97,7 @@ def _settings(suspect: Suspect) -> Cause:
 
 
 def _both_settings(suspect: Suspect) -> str:
-    nodes = "; ".join(describe(node) for node in suspect.nodes[-3:])
+    nodes = "; ".join(describe(node) for node in suspect.nodes[-8:])
     theirs = f" The reference has {suspect.settings}." if suspect.settings else ""
     return f"The file has {nodes}.{theirs}"
 
