@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from kit.core.errors import KitError, first_line
-from kit.core.source import source_of_error
+from kit.core.errors import KitError, first_line, without_colours
+from kit.core.source import causes, source_of_error
 from kit.render.blocks import Block, Code, Folded, Note, Verdict
 from kit.render.result import NOT_JSON, Result, Status
 
 _LABELS = {"passed": "solved", "failed": "not yet", "inconclusive": "to do"}
 _TO_DO = "The answer gives nothing yet. Put your code in place of the ..., and run the cell again."
-_NO_EFFECT = "Your code ran and gave nothing back. Is a `return` missing, or the file not saved?"
+_NO_EFFECT = "Your code ran and gave nothing. Is a `return` missing, or no file saved at its path?"
 
 
 class Wrong(Exception):
@@ -100,7 +100,8 @@ class Exercise:
             if isinstance(error, NotStarted):
                 return self._unsolved("failed", _NO_EFFECT)
             line = source_of_error(error)
-            message = f"Running the answer raised {type(error).__name__}: {first_line(error)}"
+            reason = without_colours(first_line(causes(error)[-1] if error.__cause__ else error))
+            message = f"Running the answer raised {type(error).__name__}: {reason}"
             return self._unsolved("failed", message, *([Code(str(line))] if line else []))
 
     def _run(self, answer: Any) -> str:

@@ -38,7 +38,8 @@ def test_the_stub_fails_and_offers_hints_in_steps(exercise):
     assert not feedback.ok and "Your code ran" not in feedback.message
     assert len(exercise.hints) >= 2
     assert feedback._repr_html_().count("<details>") >= len(exercise.hints) + 1
-    assert any(answer["exercise"] == exercise.name for answer in WRONG)
+    assert sum(answer["exercise"] == exercise.name for answer in WRONG) >= 3
+    assert any(answer["exercise"] == exercise.name for answer in RIGHT)
 
 
 @pytest.mark.parametrize("answer", WRONG, ids=lambda answer: answer["exercise"])
