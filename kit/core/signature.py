@@ -119,7 +119,8 @@ class TensorSpec:
         if example.dtype == bool or self._holds_a_mask():
             return Role.MASK
         pixels = self.is_float or example.dtype == np.uint8
-        if pixels and channel_axis(self.shape) is not None:
+        is_one_sequence = len(self.shape) == 3 and self.shape[0] == 1
+        if pixels and channel_axis(self.shape) is not None and not is_one_sequence:
             return Role.IMAGE if sorted(self.shape)[-2] >= _SMALLEST_PICTURE else Role.PLAIN
         return Role.PLAIN
 

@@ -363,3 +363,13 @@ def test_integers_that_are_divided_are_also_tried_below_zero(traced):
 def test_an_output_in_which_the_input_cancels(tmp_path, forward, status):
     result = kit.export(Wrapped(forward), "2x4", tmp_path / "m.onnx", exporter="torchscript")
     assert result.status == status
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [("1x80x100", "batch"), ("3x80x100", {0: "batch", 2: "sequence"})]
+)
+def test_a_batch_of_sequences_is_not_taken_for_a_picture(tmp_path, shape, axes):
+    model, path = nn.Conv1d(80, 2, 3), tmp_path / "m.onnx"
+    result = kit.export(model, shape, path, dynamic=axes, exporter="torchscript")
+    assert result.ok and "fixed at" not in result.message, result
+    assert list(result.inputs[0].shape) == ["batch", 80, "sequence"]

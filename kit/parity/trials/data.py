@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kit.core.datafiles import fit_picture, sample_photo
+from kit.core.datafiles import channel_axis, fit_picture, sample_photo
 from kit.core.process.memory import require_memory
 from kit.core.signature import Role, Shape, Signature, TensorSpec
 from kit.core.specs import shape_text
@@ -28,7 +28,7 @@ def draw(tensor: TensorSpec, shape: Shape, kind: str, rng: np.random.Generator) 
         values = rng.choice(np.array([*tensor.special, *np.unique(example)], object), shape)
     elif tensor.role == Role.MASK:
         values = _mask(example, shape, kind, rng)
-    elif kind == PHOTO and tensor.role == Role.IMAGE:
+    elif kind == PHOTO and tensor.role == Role.IMAGE and channel_axis(shape) is not None:
         values = _photo(example, shape, rng)
     else:
         values = (_floats if tensor.is_float else _integers)(tensor, shape, kind, rng)
