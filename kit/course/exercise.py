@@ -60,8 +60,8 @@ def is_blank(value: Any) -> bool:
 
 def _is_begun(answer: Any) -> bool:
     """A stub reads no variable, whatever comments it has."""
-    code = getattr(getattr(answer, "forward", answer), "__code__", None)
-    loads = [step for step in dis.get_instructions(code or "") if step.opname.startswith("LOAD_")]
+    code: Any = getattr(getattr(answer, "forward", answer), "__code__", "")
+    loads = [step for step in dis.get_instructions(code) if step.opname.startswith("LOAD_")]
     return any("CONST" not in s.opname and s.argval != "NotImplementedError" for s in loads)
 
 

@@ -21,7 +21,7 @@ def generates(model: Any) -> bool:
 @contextmanager
 def batched_experts(model: Any) -> Iterator[None]:
     """A mixture of experts sorts its tokens by expert, with operators that ONNX lacks."""
-    own = getattr(model, "get_experts_implementation", dict)()
+    own: dict[str, str | None] = getattr(model, "get_experts_implementation", dict)()
     if sorts := set(own.values()) - {None, "eager", "batched_mm"}:
         model.set_experts_implementation("batched_mm")
     try:
