@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -18,3 +19,11 @@ def same_random_numbers():
     import torch
 
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_interrupts():
+    """A job started in the background ignores Ctrl-C, which several tests send."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)

@@ -26,9 +26,6 @@ from kit.models.calling import borrowing
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a CI job may ignore it
-    yield
-    signal.signal(signal.SIGINT, handler)
 
 
 @pytest.fixture

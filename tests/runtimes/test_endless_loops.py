@@ -43,13 +43,9 @@ def test_a_loop_that_fills_the_memory_is_stopped(runner, monkeypatch):
 
 
 def test_ctrl_c_stops_a_loop(runner):
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a CI job may ignore it
     threads = threading.active_count()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            (timer := threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])).start()
-            runner.run(X)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        (timer := threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])).start()
+        runner.run(X)
     timer.join()
     assert threading.active_count() <= threads
