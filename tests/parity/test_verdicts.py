@@ -373,3 +373,21 @@ def test_a_batch_of_sequences_is_not_taken_for_a_picture(tmp_path, shape, axes):
     result = kit.export(model, shape, path, dynamic=axes, exporter="torchscript")
     assert result.ok and "fixed at" not in result.message, result
     assert list(result.inputs[0].shape) == ["batch", 80, "sequence"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chaos_convicts_no_right_file_and_hides_no_steady_value(traced, seed):
+    torch.manual_seed(seed)
+    chaotic = nn.Sequential(*(m for _ in range(40) for m in (nn.Linear(64, 64), nn.Tanh())))
+    for layer in chaotic[::2]:
+        nn.init.normal_(layer.weight, std=0.5)
+    x = torch.randn(2, 64)
+
+    def beside_a_steady_column(factor):
+        model = Wrapped(lambda m, x: torch.cat([m.chaotic(x), factor * x[:, :1].sin()], 1))
+        model.chaotic = chaotic
+        return model.eval()
+
+    right, wrong = beside_a_steady_column(1), beside_a_steady_column(1.01)
+    assert kit.compare(chaotic.eval(), traced(chaotic, x, axes={}), x).status == "inconclusive"
+    assert kit.compare(right, traced(wrong, x), x).status == "failed"

@@ -60,10 +60,13 @@ class Doubtful:
         if self.slack is not None:
             borrowed = np.minimum(np.median(self.moved), self.slack)
             allowed = allowed + 2 * np.maximum(self.moved, borrowed)
-        # Any index may win a tie. A float may be as far off as it jumps, give or take.
-        within = self.error <= _FURTHER * self.moved if self.reference.dtype.kind == "f" else True
-        excused = self.shape_moves | (self.undecided & within)
-        return np.where(excused, 0, share(self.error, allowed))
+        excused = self.undecided  # any index may win a tie
+        if self.reference.dtype.kind == "f":
+            # A float may be as far off as it jumps, give or take. Where chaos decides most of
+            # the output, a value that moved less was only lucky in these few runs.
+            is_chaos = 2 * self.unjudged > self.error.size
+            excused = (excused | is_chaos) & (self.error <= _FURTHER * self.moved)
+        return np.where(self.shape_moves | excused, 0, share(self.error, allowed))
 
 
 def measure_noise(doubtful: dict[int, Doubtful], shaken: Callable[[int], list[np.ndarray]]) -> bool:
