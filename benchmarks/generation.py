@@ -35,8 +35,12 @@ def median_seconds(job: Callable[[], object], runs: int) -> float:
     return statistics.median(times)
 
 
-def row(name: str, path: Path) -> list[str]:
-    seconds, peak = whole_process([sys.executable, "-c", EXPORT.format(f"hf:{name}", str(path))])
+def export(name: str, path: Path) -> tuple[float, float]:
+    path.parent.mkdir()
+    return whole_process([sys.executable, "-c", EXPORT.format(f"hf:{name}", str(path))])
+
+
+def row(name: str, path: Path, seconds: float, peak: float) -> list[str]:
     model = kit.load_model(f"hf:{name}", pretrained=True)
     model.generation_config = transformers.GenerationConfig(
         max_new_tokens=TOKENS, pad_token_id=0, decoder_start_token_id=0
@@ -68,9 +72,13 @@ def row(name: str, path: Path) -> list[str]:
 def main() -> None:
     print(f"| Model | A token after 16, and 256 | {TOKENS} tokens, and `generate` |", end=" ")
     print("Export | Files, to weights |\n|---|---|---|---|---|")
-    for name in sys.argv[1:] or MODELS:
-        with tempfile.TemporaryDirectory() as folder:
-            print(f"| {' | '.join(row(name, Path(folder, 'model.onnx')))} |", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        names = sys.argv[1:] or MODELS
+        paths = {name: Path(folder, str(index), "model.onnx") for index, name in enumerate(names)}
+        # Every export comes first, since a child's peak is at least that of this process.
+        costs = {name: export(name, path) for name, path in paths.items()}
+        for name, path in paths.items():
+            print(f"| {' | '.join(row(name, path, *costs[name]))} |", flush=True)
 
 
 if __name__ == "__main__":
