@@ -111,7 +111,10 @@ def file_is_right(model: torch.nn.Module, inputs: kit.Inputs, path: Path) -> boo
     ports, data = session.get_inputs(), []
     for port, like in zip(ports, inputs.values, strict=True):
         sizes = {"batch": 4, "height": 180, "width": 250}
-        shape = [sizes.get(size, 13) if isinstance(size, str) else size for size in port.shape]
+        shape = [
+            sizes.get(size, example - 3) if isinstance(size, str) else size
+            for size, example in zip(port.shape, like.shape, strict=True)
+        ]
         low, high = int(like.min()), int(like.max())
         data.append(
             torch.rand(shape) if like.is_floating_point() else torch.randint(low, high + 1, shape)

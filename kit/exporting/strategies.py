@@ -89,9 +89,6 @@ STRATEGIES: tuple[Strategy, ...] = (
 )
 
 
-REWRITING: tuple[Strategy, ...] = (rewritten,)
-
-
 def _until_usable(strategies: tuple[Strategy, ...], attempts: Attempts) -> None:
     for attempt in (attempt for strategy in strategies for attempt in strategy(attempts)):
         attempts.made.append(attempt)
@@ -118,7 +115,7 @@ def _rewrite(attempts: Attempts) -> None:
         last.result.status = "inconclusive"
         last.result.message = "Not verified: the model keeps something from one call to the next."
     if attempts.job.state or not _is_settled(last):
-        _until_usable(REWRITING, attempts)
+        _until_usable((rewritten,), attempts)
 
 
 def _in_brief(attempt: Attempt) -> str:

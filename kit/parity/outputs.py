@@ -65,7 +65,7 @@ class Examiner:
             outputs = self.reference.shaken(trial.arrays, seed)
             return aligned(wanted, outputs, unordered) if len(outputs) == len(wanted) else outputs
 
-        if doubtful and self._may_be_noise(trial) and measure_noise(doubtful, shaken):
+        if doubtful and self._may_be_noise(trial) and measure_noise(doubtful, shaken, unordered):
             for index, doubt in doubtful.items():
                 found[index] = _with_noise(found[index], trial, doubt)
         self._convictions += any(output.problem for output in found)

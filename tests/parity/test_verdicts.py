@@ -10,6 +10,8 @@ from toy_models import Wrapped, graph_file
 import kit
 from kit.core.signature import Role, Signature, TensorSpec
 from kit.parity.interface import paired
+from kit.parity.measuring.rounding import Doubtful, measure_noise
+from kit.parity.measuring.tolerance import tolerance_for
 from kit.parity.trials import data
 
 LENGTH = {0: "batch", 1: "length"}
@@ -391,3 +393,24 @@ def test_chaos_convicts_no_right_file_and_hides_no_steady_value(traced, seed):
     right, wrong = beside_a_steady_column(1), beside_a_steady_column(1.01)
     assert kit.compare(chaotic.eval(), traced(chaotic, x, axes={}), x).status == "inconclusive"
     assert kit.compare(right, traced(wrong, x), x).status == "failed"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_detection_that_a_tie_replaces_is_excused_whole(seed):
+    """Its box moves when the reference is shaken, and its label happens not to."""
+    boxes = np.random.default_rng(seed).uniform(1, 100, (20, 4)).astype(np.float32)
+    labels, other_tie = np.ones(20, np.int64), boxes.copy()
+    other_tie[7] += 30
+
+    def convicted(wrong_label):
+        errors = np.zeros((20, 4)), np.zeros(20)
+        errors[0][7], errors[1][[7, wrong_label]] = 55, 1
+        outputs = [
+            Doubtful(ours, error, allowed := tolerance_for(ours.dtype).allowed(ours), allowed)
+            for ours, error in zip((boxes, labels), errors, strict=True)
+        ]
+        measure_noise(dict(enumerate(outputs)), lambda seed: [other_tie, labels], [True, True])
+        return [np.argwhere(output.used > 1).tolist() for output in outputs]
+
+    assert convicted(wrong_label=7) == [[], []]
+    assert convicted(wrong_label=3) == [[], [[3]]]

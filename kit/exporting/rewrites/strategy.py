@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from kit.core.errors import ExportError
-from kit.core.source import SourceLine
 from kit.exporting.attempts import Attempt, Attempts
 from kit.exporting.exporters import DYNAMO, Capture, exporters_for
 from kit.exporting.job import Job
@@ -41,8 +40,9 @@ def rewritten(attempts: Attempts) -> Iterator[Attempt]:
         sizes = ", ".join(f"{name} {size}" for name, size in general.sizes.items())
         went = {(decision.site, decision.outcome) for decision in before}
         turned = [d.source for d in paths.on_sizes if (d.site, not d.outcome) in went]
+        why = "at the example's size it takes a short cut, such as a cached grid or no padding"
         for source in dict.fromkeys(turned or [None]):
-            paths.note(_other_size(sizes, source))
+            paths.note(Rewrite("size", f"The model was captured at {sizes}", why, source))
         return capture
 
     def with_size_branches(job: Job) -> Capture:
@@ -57,9 +57,3 @@ def rewritten(attempts: Attempts) -> Iterator[Attempt]:
     ):
         with suppress(_NothingNew):
             yield attempts.export(f"{DYNAMO.label}, {how}", attempts.job, capture)
-
-
-def _other_size(sizes: str, source: SourceLine | None) -> Rewrite:
-    what = f"The model was captured at {sizes}"
-    why = "at the example's size it takes a short cut, such as a cached grid or no padding"
-    return Rewrite("size", what, why, source)

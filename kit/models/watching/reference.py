@@ -39,8 +39,8 @@ class ModelReference(Runner):
         self.ports = inputs, [Port(name, dtype, None) for name, dtype in outputs]
         self.float_types = runner.float_types
         self.stored_types = {dtype_name(weight.dtype) for weight in weights_of(self.model)}
-        tables = (m.weight for m in self.model.modules() if isinstance(m, nn.Embedding))
-        self.weights = _count(self.model.parameters()) - _count(tables)
+        tables = sum(m.weight.numel() for m in self.model.modules() if isinstance(m, nn.Embedding))
+        self.weights = sum(weight.numel() for weight in self.model.parameters()) - tables
         self._initial = snapshot(self.model) if initial is None else initial
         self._first_state = {place: state.fingerprint(v) for place, v in self._initial.items()}
         self._length_readers: dict[int, dict[str, Any]] = {}
@@ -129,10 +129,6 @@ class ModelReference(Runner):
                 self.run(arrays)
                 left.append(state.fingerprints(self.model))
         return state.changed(*left)
-
-
-def _count(weights: Any) -> int:
-    return sum(weight.numel() for weight in weights)
 
 
 def _random_state() -> Hashable:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Doubtful:
     def __post_init__(self) -> None:
         self.moved = np.zeros(self.reference.shape)
         self.shape_moves = False
+        self.replaced = np.zeros(self.reference.shape, bool)  # the rows of another detection
 
     def add(self, shaken: np.ndarray) -> None:
         if shaken.shape != self.reference.shape:
@@ -39,7 +41,8 @@ class Doubtful:
 
     @property
     def undecided(self) -> np.ndarray:
-        return (self.moved > _JUMP * np.maximum(self.allowed, self.usual)) | self.shape_moves
+        jumps = self.moved > _JUMP * np.maximum(self.allowed, self.usual)
+        return jumps | self.shape_moves | self.replaced
 
     @property
     def unjudged(self) -> int:
@@ -66,10 +69,20 @@ class Doubtful:
             # the output, a value that moved less was only lucky in these few runs.
             is_chaos = 2 * self.unjudged > self.error.size
             excused = (excused | is_chaos) & (self.error <= _FURTHER * self.moved)
-        return np.where(self.shape_moves | excused, 0, share(self.error, allowed))
+        return np.where(self.shape_moves | self.replaced | excused, 0, share(self.error, allowed))
 
 
-def measure_noise(doubtful: dict[int, Doubtful], shaken: Callable[[int], list[np.ndarray]]) -> bool:
+def _replace_whole_rows(sets: list[Doubtful]) -> None:
+    """If a tie kept another detection, all of its values differ, even those that never moved."""
+    for one, other in product(sets, sets):
+        if other.error is not None and one.reference.shape[:1] == other.reference.shape[:1]:
+            lost = other.undecided & (other.error > _JUMP * other.allowed)
+            one.replaced[lost.any(tuple(range(1, lost.ndim)))] = True
+
+
+def measure_noise(
+    doubtful: dict[int, Doubtful], shaken: Callable[[int], list[np.ndarray]], unordered: list[bool]
+) -> bool:
     """Run the reference with other rounding, until that explains the errors or stops helping."""
     size, earlier = sum(one.reference.size for one in doubtful.values()), []
     for seed in range(_MOST_RUNS):
@@ -79,6 +92,7 @@ def measure_noise(doubtful: dict[int, Doubtful], shaken: Callable[[int], list[np
             return bool(seed)
         for index, one in doubtful.items():
             one.add(outputs[index] if index < len(outputs) else np.empty((0,) * 9))
+        _replace_whole_rows([one for index, one in doubtful.items() if unordered[index]])
         earlier.append(left := sum(int((one.used > 1).sum()) for one in doubtful.values()))
         # A rare flip needs the right draw. Errors all over that two runs don't touch are a fault.
         hopeless = seed % 2 and left > max(_FEW, size // 100, 0.8 * earlier[max(seed - 2, 0)])

@@ -28,9 +28,8 @@ class Tolerance:
 
     def allowed(self, reference: np.ndarray, scale: np.ndarray | None = None) -> np.ndarray:
         sizes = np.abs(np.nan_to_num(reference.astype(np.float64), posinf=0, neginf=0))
-        return self.rtol * sizes + self.atol * (
-            _mean_size(ordinary(reference)) if scale is None else scale
-        )
+        usual = _mean_size(ordinary(reference)) if scale is None else scale
+        return self.rtol * sizes + self.atol * usual
 
     def used(self, reference: np.ndarray, error: np.ndarray) -> np.ndarray:
         """Each element's error, over what it is allowed."""
