@@ -1,9 +1,11 @@
 """Every exercise, on its solution, its stub, and the answers in `answers/`."""
 
+import os
 import textwrap
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from answering import STUBS, feedback_on
 
@@ -19,6 +21,13 @@ each_exercise = pytest.mark.parametrize("exercise", EXERCISES, ids=lambda e: e.n
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def same_cases(monkeypatch):
+    """A judge draws new cases at every check. Set KIT_TEST_SEED to try others."""
+    generator, chosen = np.random.default_rng, int(os.environ.get("KIT_TEST_SEED", 0))
+    monkeypatch.setattr(np.random, "default_rng", lambda seed=chosen: generator(seed))
 
 
 def test_the_notebooks_hold_every_exercise():
