@@ -1,5 +1,6 @@
 import copy
 import random
+import weakref
 
 import onnx
 import pytest
@@ -216,3 +217,18 @@ def test_a_layer_that_gives_another_size_is_named(setting, dynamo, exported):
     assert "in place of 2x4x14x14" in result._repr_html_()
     convs = [node.name for node in onnx.load(right).graph.node if node.op_type == "Conv"]
     assert kit.compare(right, wrong, x, layers=True).first_divergence == convs[1]
+
+
+def test_the_verdicts_session_is_freed_before_the_layers_are_run(monkeypatch, exported):
+    sessions, alive, start = weakref.WeakSet(), [], OrtRunner.__init__
+
+    def counting(runner, *args, **kwargs):
+        alive.append(len(sessions))
+        sessions.add(runner)
+        start(runner, *args, **kwargs)
+
+    model, x = kit.load_model("gallery:mlp"), torch.rand(2, 20)
+    path = exported(model, x)
+    monkeypatch.setattr(OrtRunner, "__init__", counting)
+    assert kit.compare(model, path, x, layers=True).ok
+    assert alive == [0, 0]

@@ -55,6 +55,7 @@ class Plan(TrialMaker):
             for aim in AIMS:
                 yield from aim(self)
         yield from map(self._own, self.own_data)
+        self._sides = [self.reference]  # the candidate holds a copy of the weights
 
     def everyday(self) -> Iterator[Trial]:
         """Those with data like the example's, at the usual sizes."""
