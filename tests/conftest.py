@@ -2,8 +2,10 @@ import gc
 import os
 import signal
 
+import psutil
 import pytest
 import torch
+from warm_kernels import warm_template
 
 import kit  # noqa: F401 (turns telemetry off before any test imports ONNX Runtime)
 from kit.models.calling.torch_internals import exporter_hastened
@@ -21,6 +23,20 @@ def pytest_collection_finish():
     """Or each full collection walks through all that torch and transformers have imported."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def template():
+    with warm_template() as (process, folder):
+        yield psutil.Process(process.pid), folder
+
+
+@pytest.fixture
+def warm_kernels(template, monkeypatch):
+    """The test's kernels are forks of the process that this gives."""
+    process, folder = template
+    monkeypatch.setenv("JUPYTER_PATH", folder)
+    return process
 
 
 @pytest.fixture(autouse=True)

@@ -92,6 +92,7 @@ def runtime_says(message: str, keep_node: bool = False) -> str:
         r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
         r"|\S+\.(?:h|cc):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? (?=\S))?"
         r"|Exception during initialization: |\[\w+Error\] |Non-zero status code returned "
+        r"|Graph attribute inferencing failed: |This is an invalid model\. |false was false\. "
     )
     node = "" if keep_node else r"|while running .*? Status Message: |Node \(.*?\) Op \(\w+\) "
     return re.sub(noise + node, "", " ".join(message.split()))[: 400 if keep_node else 300]

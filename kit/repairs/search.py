@@ -96,7 +96,7 @@ class DraftSearch:
                     candidates.append(FixCandidate(in_words(finding, repair), list(picks)))
             doubt = finding.repairs[0].doubt
             if candidates[1:]:
-                doubt = f"{len(candidates)} repairs fit, and they give different numbers"
+                doubt = f"{len(candidates)} repairs fit, and they may give different numbers"
             if doubt:
                 result.status, result.candidates = "inconclusive", candidates
                 result.message = f"Not settled: {doubt}. The file has the first candidate."

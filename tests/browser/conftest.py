@@ -18,8 +18,8 @@ def browser():
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    with serve(tmp_path_factory.mktemp("jupyter")) as started:
+def server(tmp_path_factory, template):
+    with serve(tmp_path_factory.mktemp("jupyter"), JUPYTER_PATH=template[1]) as started:
         yield started
 
 

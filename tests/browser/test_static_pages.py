@@ -1,5 +1,6 @@
 """A notebook that was run, read where nothing runs."""
 
+import os
 import re
 import subprocess
 import sys
@@ -28,12 +29,13 @@ CELLS = {
 
 
 @pytest.fixture(scope="module")
-def page_source(tmp_path_factory):
+def page_source(tmp_path_factory, template):
     folder = tmp_path_factory.mktemp("static")
     cells = list(map(nbformat.v4.new_code_cell, CELLS))
     nbformat.write(nbformat.v4.new_notebook(cells=cells), folder / "run.ipynb")
     convert = ["nbconvert", "--to=html", "--execute", "run.ipynb"]
-    subprocess.run([sys.executable, "-m", *convert], cwd=folder, check=True)
+    warm = os.environ | {"JUPYTER_PATH": template[1]}
+    subprocess.run([sys.executable, "-m", *convert], cwd=folder, env=warm, check=True)
     return (folder / "run.html").read_text("utf-8")
 
 

@@ -39,16 +39,33 @@ LOOP = """(float[5,2,4] x) => (float[2,3] y) <int64 n = {5}> {
 SCAN = """(float[5,2,4] x) => (float[2,3] y) {
     y = Scan<num_scan_inputs=1, body = step (float[2,3] h, float[2,4] row) => (next) {
         m = Gemm<transB=1>(row, w) a = Add(m, h) next = Tanh(a) }>(h0, x) }"""
+FLIPPED = """(float[2,5] x) => (float[2,5] y)
+    <int64[1] first = {-1}, int64[1] end = {-9}, int64[1] axes = {1}, int64[1] steps = {-1}> {
+    back = Slice(x, first, end, axes, steps) y = Add(back, x) }"""
+FILLED = """(float[2,3,4] x) => (float[2,3,4] y) {
+    last = Shape<start=1, end=3>(x) zeros = ConstantOfShape(last) y = Add(x, zeros) }"""
+FILTER = """(float[1,1,1,40] x) => (float[1,1,1,40] y) {
+    conv = Conv<dilations=[1,1], pads=[0,1,0,7]>(x, w) y = Add(conv, x) }"""
+HEAD = """(float[1,2,6,6] x) => (float[1,2,1,1] y) <int64[4] one = {1,2,1,1}> {
+    pool = AveragePool<kernel_shape=[7,7], pads=[0,0,1,1]>(x) y = Reshape(pool, one) }"""
+ANY_BATCH = """(float[N,6,1,1] x) => (float[N,1,1,6] y) <int64[4] last = {-1,1,1,6}> {
+    y = Reshape(x, last) }"""
+ANY_LENGTH = """(float[1,2,n] x) => (float[1,2,m] y) { y = Conv<auto_pad="NOTSET">(x, w) }"""
+UNTAKEN = """(float[2,4] x) => (float[2,4] y) <int64 one = {1}> {
+    count = Size(x) c = Equal(count, one)
+    y = If(c) <else_branch = no () => (b) { b = Neg(x) }, then_branch = yes () => (a) {
+        s = Squeeze(x) h = Constant<value=float {2}>() a = Mul(s, h) }> }"""
 WEIGHTS = {
     ATTENTION: {"w": (12, 12)},
     RECURRENT: {"w": (2, 15, 4), "r": (2, 15, 5), "fc": (10, 3)},
     EINSUM: {"w": (4, 5), "fc": (5, 3)},
     AUDIO: {"w": (2, 2, 4), "v": (2, 2, 3)},
-    DETECTOR: {},
     CHANNELS_LAST: {"w": (6, 3, 3, 3), "b": (6,), "fc": (96, 5)},
     BRANCH: {"w": (2, 3)},
     LOOP: {"h0": (2, 3), "w": (7, 3)},
     SCAN: {"h0": (2, 3), "w": (3, 4)},
+    FILTER: {"w": (1, 1, 1, 9)},
+    ANY_LENGTH: {"w": (2, 2, 3)},
 }
 SLIPS = [
     (ATTENTION, "axis=-1", "axis=4", "a"),
@@ -71,16 +88,23 @@ SLIPS = [
     (LOOP, "Gather<axis=0>", "Gather<axis=1>", "row"),
     (LOOP, "Concat<axis=1>", "Concat<axis=0>", "both"),
     (SCAN, "transB=1", "transB=0", "m"),
+    (FLIPPED, "steps = {-1}", "steps = {1}", "back"),
+    (FILLED, "start=1, end=3", "start=1, end=2", "last"),
+    (FILTER, "dilations=[1,1]", "dilations=[2,2]", "conv"),
+    (HEAD, "[7,7]", "[0,7]", "pool"),
+    (ANY_BATCH, "{-1,1,1,6}", "{-1,6,1,1}", "y"),
+    (ANY_LENGTH, "NOTSET", "zeros", "y"),
+    (UNTAKEN, "float {2}", "double {2}", "a"),
 ]
 
 
 @pytest.mark.parametrize(("text", "old", "new", "cause"), SLIPS, ids=[s[2] for s in SLIPS])
 def test_the_cause_is_named_and_the_right_repair_is_offered(tmp_path, text, old, new, cause):
-    good = save(tmp_path, text, name="good.onnx", **WEIGHTS[text])
-    bad = save(tmp_path, text.replace(old, new), **WEIGHTS[text])
+    good = save(tmp_path, text, name="good.onnx", **WEIGHTS.get(text, {}))
+    bad = save(tmp_path, text.replace(old, new), **WEIGHTS.get(text, {}))
     result = kit.fix(bad)
     assert [error.cause for error in result.before.errors] == [cause], result.before
-    x = noise(*result.before.inputs[0].shape)
+    x = noise(*(n if isinstance(n, int) else 8 for n in result.before.inputs[0].shape))
     wanted = run(good, x)
     results = [result] if result.ok else (kit.fix(bad, pick=c.pick) for c in result.candidates)
     assert any(np.array_equal(run(one.path, x), wanted) for one in results), result

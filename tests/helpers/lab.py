@@ -57,19 +57,19 @@ class Server:
 
 
 @contextmanager
-def jupyterlab(home):
+def jupyterlab(home, **variables):
     options = [
         "--LabApp.news_url=",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
         "--LabApp.expose_app_in_browser=True",
     ]
-    yield from _serve(home, "jupyterlab", "ServerApp", "IdentityProvider", options)
+    yield from _serve(home, "jupyterlab", "ServerApp", "IdentityProvider", options, variables)
 
 
 @contextmanager
-def classic_notebook(home):
-    yield from _serve(home, "notebook", "NotebookApp", "NotebookApp", [])
+def classic_notebook(home, **variables):
+    yield from _serve(home, "notebook", "NotebookApp", "NotebookApp", [], variables)
 
 
 def own_settings(home):
@@ -89,7 +89,7 @@ def own_settings(home):
     return {key: str(home / name) for key, name in folders.items()}
 
 
-def _serve(home, module, app, identity, options):
+def _serve(home, module, app, identity, options, variables):
     """Serve `home`/work under a base URL and a token."""
     root, token = home / "work", secrets.token_hex(16)
     root.mkdir()
@@ -100,7 +100,7 @@ def _serve(home, module, app, identity, options):
         f"--{identity}.token={token}",
         *options,
     ]
-    environment = os.environ | own_settings(home)
+    environment = os.environ | own_settings(home) | variables
     log = home / "server.log"
     with log.open("w") as stream:
         process = subprocess.Popen(command, env=environment, stdout=stream, stderr=stream)

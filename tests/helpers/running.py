@@ -18,8 +18,8 @@ class Run:
     peak_bytes: int  # resident, of the kernel and the converters that it starts
 
 
-def run_in_one_kernel(cells_by_folder):
-    """Several notebooks, which then share PyTorch's imports, and neither names nor files."""
+def run_in_one_kernel(cells_by_folder, template=None):
+    """Several notebooks, which share neither names nor files. The kernel may be a `template`'s."""
     cells = []
     for folder, own in cells_by_folder.items():
         folder.mkdir()
@@ -31,12 +31,17 @@ def run_in_one_kernel(cells_by_folder):
     sizes, done = [], threading.Event()
 
     def watch():
-        while not done.wait(0.05):
-            with contextlib.suppress(psutil.Error, AttributeError):  # no kernel yet, or any more
-                kernel = psutil.Process(client.km.provisioner.process.pid)
+        while not done.wait(0.1):
+            # There may be no kernel yet, or any more.
+            with contextlib.suppress(psutil.Error, AttributeError, ValueError):
+                kernel, unmapped = psutil.Process(client.km.provisioner.process.pid), 0
+                if template:
+                    kernel = max(template.children(), key=psutil.Process.create_time)
+                    # A fork's figure lacks the pages of libraries that only its parent has read.
+                    unmapped = getattr(template.memory_info(), "shared", 0)
                 # Until it starts its own program, a child shares all of its parent's memory.
                 others = [c for c in kernel.children(True) if c.cmdline() != kernel.cmdline()]
-                sizes.append(sum(process.memory_info().rss for process in (kernel, *others)))
+                sizes.append(unmapped + sum(each.memory_info().rss for each in (kernel, *others)))
 
     watcher, start = threading.Thread(target=watch), time.monotonic()
     watcher.start()

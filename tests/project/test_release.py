@@ -48,7 +48,7 @@ def test_the_released_imports_work(module):
     assert [n for n in IMPORTS[module].split() if not callable(getattr(imported, n, None))] == []
 
 
-def test_learners_copies_of_the_released_notebooks_run(tmp_path):
+def test_learners_copies_of_the_released_notebooks_run(tmp_path, warm_kernels):
     """Today's notebooks are all run, so only those whose code has changed are run here."""
     today = [code_cells(path)[1:] for path in notebooks_folder().glob("*.ipynb")]
     changed = {
@@ -56,5 +56,5 @@ def test_learners_copies_of_the_released_notebooks_run(tmp_path):
         for name, code in RELEASED.items()
         if code not in today
     }
-    run_in_one_kernel(changed)
+    run_in_one_kernel(changed, warm_kernels)
     assert all(cell.execution_count for cells in changed.values() for cell in cells)

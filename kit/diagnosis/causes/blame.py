@@ -182,13 +182,14 @@ class Inquiry:
 
 def runners_up(best: Candidate, *others: Candidate) -> list[Repair]:
     """The repairs of the others, with those marked that come close to the best."""
-    repairs = []
+    repairs: dict[str, Repair] = {}
     for other in (other for other in others if other.cost <= best.cost + _CLOSE):
         if other.changes or best.changes:  # else the finding names the input's other sizes
             given = (f'give "{n}" the shape {shape_text(f.shape)}' for n, f in other.inputs.items())
             repair = (*other.repairs, Repair(" and ".join(given)))[0]
-            repairs.append(replace(repair, rival=other.cost < best.cost + _CLEAR_LEAD))
-    return repairs[:_MAX_RUNNERS_UP]
+            is_close = other.cost < best.cost + _CLEAR_LEAD
+            repairs.setdefault(repair.description, replace(repair, rival=is_close))
+    return list(repairs.values())[:_MAX_RUNNERS_UP]
 
 
 class Stale(NamedTuple):

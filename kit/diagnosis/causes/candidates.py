@@ -1,5 +1,6 @@
 """The small changes to one node that are worth trying against a fault."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -136,17 +137,22 @@ def _window(step: Step, facts: Sequence[Fact], habits: Habits) -> Iterator[Candi
     pads += [tuple(dict(settings)["pads"]) for settings in habits.siblings(step)]
     pads += [(*window.reach, *[0] * rank)] * (rank == 1)  # causal
     # A file that pads by auto_pad was written that way throughout, and had no list of pads.
-    has_mode = step.attributes.get("auto_pad", b"NOTSET") != b"NOTSET"
+    word = step.attributes.get("auto_pad", b"NOTSET")
+    has_mode = word != b"NOTSET"
     by_mode = has_mode and not any(window.pads)
     if has_mode:
         yield with_attributes(step, 0.8 if by_mode else 0, auto_pad=None)
     for choice in dict.fromkeys(pads):
-        yield (found := with_attributes(step, 1 + has_mode, pads=choice, auto_pad=None))
-        if len({old for old, new in zip(window.pads, choice, strict=False) if old != new}) > 1:
+        uneven = len({old for old, new in zip(window.pads, choice, strict=False) if old != new}) > 1
+        found = with_attributes(step, 1 + has_mode + 1.5 * uneven, pads=choice, auto_pad=None)
+        if uneven:
             found.repairs[0].doubt = "the pads were uneven, so no convention says where they belong"
+        yield found
+    to_same = 0.3 if re.search(b"(?i)same|valid", word) else 1  # any other word is no hint
+    from_list = 1.2 + 1.5 * (len(set(window.pads) - {0}) > 1)
     # At stride 1, these are the first two choices of pads again.
     for mode in ("SAME_UPPER", "SAME_LOWER") if by_mode or max(window.strides) > 1 else ():
-        effort = (0.3 + 0.8 * (mode == "SAME_LOWER")) if by_mode else 1.2
+        effort = (to_same + 0.8 * (mode == "SAME_LOWER")) if by_mode else from_list
         yield with_attributes(step, effort, auto_pad=mode, pads=None)
     for stride in {1, 2, 3, 4, window.kernel[0], *window.strides}:
         yield with_attributes(step, 1.1, strides=[stride] * rank)
@@ -154,7 +160,7 @@ def _window(step: Step, facts: Sequence[Fact], habits: Habits) -> Iterator[Candi
         yield with_attributes(step, 1.1, dilations=[dilation] * rank)
     if step.op in POOLS:
         yield with_attributes(step, 1, ceil_mode=int(not window.ceil_mode))
-        for size in {2, 3, window.strides[0], 2 * window.pads[0] + 1}:
+        for size in {2, 3, window.strides[0], 2 * window.pads[0] + 1, *window.kernel}:
             yield with_attributes(step, 1.5, kernel_shape=[size] * rank)
         if facts[0].elements and (whole := (facts[0].shape or ())[2:]):
             yield with_attributes(step, 2.2, kernel_shape=whole)

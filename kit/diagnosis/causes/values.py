@@ -60,8 +60,9 @@ def other_values(step: Step, name: str, facts: Sequence[Fact], pairs: Pairs) -> 
 
 def _integers(step: Step, name: str, old: Any, default: Any, facts: Sequence[Fact]) -> Values:
     rank = len(facts[0].shape or ())
-    if name.endswith("axis") or name == "batch_dims":
-        yield from ((1.2, axis) for axis in range(rank + (step.op in ("Flatten", "OneHot"))))
+    if name.endswith("axis") or name in ("batch_dims", "start", "end"):
+        is_between = step.op in ("Flatten", "OneHot", "Shape")  # so it may follow the last axis
+        yield from ((1.2, axis) for axis in range(rank + is_between))
     elif default in (0, 1) and name != "group":
         yield from ((0.8 if name in _FLAGS else 1.2, flag) for flag in (0, 1))
     else:
@@ -141,5 +142,5 @@ def _other_numbers(role: str, old: Any, shape: list[int], pairs: Pairs) -> list[
     if role != "pads":
         found += [*shape, *(a for a, _ in both_ways), -1]
     found += [-_TO_THE_END, _TO_THE_END] * (role == "ends")
-    least = {"pads": 0, "split": 1, "sizes": 1, "repeats": 1, "steps": 1, "shape": -1}
+    least = {"pads": 0, "split": 1, "sizes": 1, "repeats": 1, "steps": -1, "shape": -1}
     return [n for n in dict.fromkeys(found) if n != old and n >= least.get(role, -_TO_THE_END)]

@@ -64,6 +64,11 @@ class RealRun:
         return is_free or bool(_alone(self.subject, step).fault)
 
     @property
+    def is_in_untaken_branch(self) -> bool:
+        named = foreign_text.nodes_named(self.reply.refusal) - self.subject.flow.namesakes.keys()
+        return any(node.name in named for node in all_nodes(self.subject.file.model))
+
+    @property
     def alike(self) -> list[Step]:
         """The refused node, and all that do the same."""
         signature = self.step and self.step.signature

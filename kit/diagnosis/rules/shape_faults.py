@@ -198,6 +198,8 @@ def stale_findings(subject: Subject, among: Collection[str], sizes_given: bool) 
                 repairs.append(replace(best.repairs[0], rival=True))
     # Runtimes only warn about an output's size, and the sizes tried here were nobody's wish.
     harmless = stale == outputs and not retyped and subject.engine.axes and not sizes_given
+    if harmless and repairs[1:]:  # but a node may be to blame for one that is wrong at any size
+        harmless = not any(stale_values(subject.engine.run(subject.engine.inputs_at({}))))
     finding = subject.blame(cause, step, "stale-shapes", message, reason=reason, repairs=repairs)
     return [replace(finding, severity="warning") if harmless and cause is step else finding]
 

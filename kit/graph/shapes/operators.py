@@ -40,6 +40,7 @@ class Operators:
 
     def __init__(self) -> None:
         self.to_run: dict[str, bool] = {}  # nodes left to the runtime, and whether it refused them
+        self.types_everywhere = False  # also in branches that aren't taken, which runtimes load
         self._outcomes: dict[Any, Inferred] = {}
         self._evaluators: dict[Any, Any] = {}
 
@@ -211,7 +212,7 @@ def ask_alone(step: Step, facts: Facts, fill: int | None = None) -> Reply:
 
 def refusal_of_types(step: Step, facts: Facts) -> str:
     """Why the node doesn't load with inputs of these types, whatever their shapes, or nothing."""
-    return ask_alone(step, [Fact(fact.dtype, container=fact.container) for fact in facts]).refusal
+    return ask_alone(step, [fact.type_only for fact in facts]).refusal
 
 
 def steering(facts: Facts, not_checked: str) -> list[int]:
