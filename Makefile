@@ -56,6 +56,13 @@ test-binder: .venv-binder/.installed
 	$(ON_HOST) KIT_TEST_HOST=binder .venv-binder/bin/python $(PYTEST) \
 		tests/project/test_notebooks.py tests/hosts/test_binder.py $(ARGS)
 
+# The oldest Python that the kit supports.
+.venv-python/.installed:
+	$(NEED_CONDA)
+	rm -rf $(@D)
+	$(CREATE) python=3.11
+	@touch $@
+
 # A Colab runtime before the first cell: its packages, without the kit.
 .venv-colab-bare/.installed: tests/hosts/colab.txt
 	$(NEED_CONDA)

@@ -35,7 +35,7 @@ from kit.graph.walk import name_nodes
 from kit.parity.trials.file_inputs import signature_of
 from kit.runtimes.onnx_runtime import ort  # imported by the kit, with telemetry off
 
-COLUMNS = ("noticed", "cause first", "repaired", "after a pick", "wrong, passed")
+COLUMNS = ("noticed", "given sizes", "cause first", "repaired", "after a pick", "wrong, passed")
 TRIES_PER_FAULT = 12
 SLOW = ("whisper80",)  # its STFT takes ONNX Runtime seconds for each run
 NETWORKS = (
@@ -177,12 +177,17 @@ def score(broken: Path, node: str, feeds: Any, healthy: Any) -> tuple[list[bool]
         result = kit.fix(broken)
     except kit.KitError as error:
         errors = kit.check(broken).errors
-        return [bool(errors), bool(errors) and errors[0].cause == node, *[False] * 3], str(error)
+        return [*[bool(errors)] * 2, bool(errors) and errors[0].cause == node, *[False] * 3], str(
+            error
+        )
     cause = next((error.cause for error in result.before.errors), None)
     right = result.status != "failed" and same(outputs_of(result.path, feeds), healthy)
     picked = (kit.fix(broken, pick=candidate.pick) for candidate in result.candidates[1:])
     reachable = right or any(same(outputs_of(other.path, feeds), healthy) for other in picked)
-    answers = [cause is not None, cause == node, result.ok and right, reachable]
+    # A file may be sound at other sizes, so that only the failing input can show its fault.
+    sizes = {name: array.shape for name, array in feeds.items()}
+    shows = cause is not None or bool(kit.check(broken, inputs=sizes).errors)
+    answers = [cause is not None, shows, cause == node, result.ok and right, reachable]
     return [*answers, result.ok and not right], f"{cause=}, {result.status}, {result.changes[:2]}"
 
 

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
@@ -50,6 +50,10 @@ def shape_text(shape: Sequence[int | str | None] | None) -> str:
     sizes = ["?" if size is None else str(size) for size in shape]
     plain = all(size.isdigit() for size in sizes)
     return ("x" if plain else " x ").join(sizes) or "scalar"
+
+
+def shapes_text(shapes: Iterable[Any]) -> str:
+    return ", ".join(map(shape_text, shapes))
 
 
 def check_size(shape: Sequence[int]) -> None:

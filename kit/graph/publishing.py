@@ -10,16 +10,9 @@ from pathlib import Path
 import onnx
 from onnx.external_data_helper import uses_external_data
 
+from kit.core import files
 from kit.core.errors import KitError
-from kit.core.files import (
-    CHECKPOINTS,
-    Format,
-    check_destination,
-    format_of,
-    in_utf8,
-    is_among,
-    put_in_place,
-)
+from kit.core.files import Format, format_of, in_utf8, is_among, put_in_place
 from kit.core.process import interrupts
 from kit.graph.onnx_file import OnnxFile, beside, location_of
 from kit.graph.walk import all_tensors
@@ -27,13 +20,13 @@ from kit.graph.walk import all_tensors
 
 def check_model_destination(path: Path, sources: Collection[Path] = ()) -> None:
     """A slip must not put a graph in the place of a checkpoint, a script or a picture."""
-    check_destination(path, sources)
+    files.check_destination(path, sources)
     if is_among(weights := beside(path, f"{in_utf8(path.name)}.data"), sources):
         raise KitError(f"Writing {path} would destroy {weights.name}. Give another path.")
     if not path.exists():
         return
     kind, named_onnx = format_of(path), path.resolve().suffix.lower() == ".onnx"
-    if kind in CHECKPOINTS or not (named_onnx or kind in (Format.ONNX, Format.EMPTY)):
+    if kind in files.CHECKPOINTS or not (named_onnx or kind in (Format.ONNX, Format.EMPTY)):
         raise KitError(
             f"Writing {path} would destroy a file that is no ONNX model. Give another path."
         )

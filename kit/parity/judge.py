@@ -9,13 +9,8 @@ from kit.core.signature import Role
 from kit.core.source import SourceLine
 from kit.parity.comparison import Comparison
 from kit.parity.interface import align
-from kit.parity.measuring.difference import (
-    OutputComparison,
-    TrialResult,
-    agree,
-    measure,
-    results_for,
-)
+from kit.parity.measuring import difference
+from kit.parity.measuring.difference import OutputComparison, TrialResult, measure, results_for
 from kit.parity.measuring.tolerance import EXACT
 from kit.parity.outputs import Examiner, Tolerances
 from kit.parity.tasks.scoring import Scorer
@@ -229,7 +224,7 @@ def _other_side_matters(plan: Plan, seen: Seen) -> bool:
         return seen.decision.kind == "branch"
     try:
         other = plan.reference.forced(example, {seen.decision.key: not outcome})
-        return not agree(plan.reference.forced(example, {}), other)
+        return not difference.agree(plan.reference.forced(example, {}), other)
     except RunError:
         return False
 

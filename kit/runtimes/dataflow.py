@@ -75,11 +75,8 @@ def _keys_of(node: NodeProto) -> Iterator[Any]:
 
 
 def _tables(file: OnnxFile) -> dict[str, TensorProto]:
-    tables = {tensor.name: tensor for tensor in walk.all_tensors(file.model)}
-    for node in walk.all_nodes(file.model):
-        if node.op_type == "Constant" and node.attribute and node.output:
-            tables[node.output[0]] = node.attribute[0].t
-    return tables
+    held = map(walk.stored_tensors, walk.all_graphs(file.model))
+    return {name: tensor for tensors in held for name, tensor in tensors.items()}
 
 
 def _lookups(file: OnnxFile) -> Iterator[tuple[int, int, bool]]:

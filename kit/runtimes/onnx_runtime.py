@@ -22,7 +22,8 @@ from kit.core.limits import MAX_LOOP_SECONDS
 from kit.core.process.memory import Footprint, Shapes, TooLarge, free_memory, require_memory
 from kit.graph.onnx_file import SINGLE_FILE_LIMIT, OnnxFile
 from kit.graph.provenance import source_of
-from kit.graph.shapes.footprint import footprint_of, run_on
+from kit.graph.shapes.footprint import footprint_of, oversized_windows, run_on
+from kit.graph.shapes.operator_rules import POOLS
 from kit.graph.shapes.program import cycle_in
 from kit.graph.shapes.propagation import ShapeEngine
 from kit.graph.skim import point_to
@@ -64,7 +65,9 @@ class OrtRunner(Runner):
         self.label = label or "ONNX Runtime"
         self._describe(file)
         self._shaken: OrtRunner | None = None
-        self._has_loop = any(node.op_type == "Loop" for node in all_nodes(file.model))
+        ops = {node.op_type for node in all_nodes(file.model)}
+        self._has_loop, self._has_pool = "Loop" in ops, not ops.isdisjoint(POOLS)
+        self._fitting: set[tuple] = set()  # shapes of one sample at which the pools have room
         self._stopped = ""  # why a Loop was cut short
         options = ort.SessionOptions()
         options.log_severity_level = 4
@@ -156,6 +159,10 @@ class OrtRunner(Runner):
             names = ", ".join(self.input_names)
             raise RunError(f"it takes {len(self.input_names)} inputs ({names}), not {len(arrays)}")
         feeds = dict(zip(self.input_names, arrays, strict=True))
+        if self._has_pool and (sizes := tuple(a.shape[1:] for a in arrays)) not in self._fitting:
+            for fault in oversized_windows(self._engine, {n: a.shape for n, a in feeds.items()}):
+                raise RunError(f'at {fault.step.op} "{fault.step.name}": {fault.message}')
+            self._fitting.add(sizes)
         with self._explained():
             values = self._watched(feeds) if self._has_loop else self.session.run(None, feeds)
             self.placement.note(self.session)

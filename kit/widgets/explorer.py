@@ -12,7 +12,7 @@ from torch import nn
 
 from kit.core.errors import KitError
 from kit.core.signature import Axis, Signature
-from kit.core.specs import shape_text
+from kit.core.specs import shape_text, shapes_text
 from kit.models.calling import trees
 from kit.models.calling.arguments import Arguments
 from kit.models.calling.borrowing import borrowed
@@ -190,7 +190,7 @@ class ShapeExplorer(Still, Column):
         self._layers.show(*filter(None, [table]))
 
     def _button(self, shapes: Shapes) -> Any:
-        return button(", ".join(map(shape_text, shapes)), lambda: self._go_to(shapes), "primary")
+        return button(shapes_text(shapes), lambda: self._go_to(shapes), "primary")
 
     def _go_to(self, shapes: Shapes) -> None:
         names = (axis.name for info in self._form.tensors for axis in info.axes)

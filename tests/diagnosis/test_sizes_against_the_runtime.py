@@ -1,6 +1,8 @@
 """The kit's own arithmetic on sizes never has the last word against ONNX Runtime."""
 
-import random
+import subprocess
+import sys
+from itertools import product
 
 import numpy as np
 import onnxruntime as ort
@@ -31,11 +33,12 @@ NODES = {
 }
 
 
-def one_size_changed(inputs, rng):
-    index = rng.randrange(len(inputs))
-    sizes = list(inputs[index])
-    sizes[rng.randrange(len(sizes))] = rng.randint(1, 5)
-    return [type(old)(sizes) if at == index else old for at, old in enumerate(inputs)]
+def with_one_size_off_by_one(inputs):
+    for index, given in enumerate(inputs):
+        for axis, step in product(range(len(given)), (-1, 1)):
+            changed = type(given)(size + step * (at == axis) for at, size in enumerate(given))
+            if 0 not in changed or isinstance(given, list):
+                yield [*inputs[:index], changed, *inputs[index + 1 :]]
 
 
 def graph_text(node, inputs):
@@ -55,19 +58,33 @@ def graph_text(node, inputs):
 def runs(path):
     options = ort.SessionOptions()
     options.log_severity_level = 4
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         session = ort.InferenceSession(path, options)
-        session.run(None, {p.name: np.ones(p.shape, np.float32) for p in session.get_inputs()})
+        feeds = {port.name: np.ones(port.shape, np.float32) for port in session.get_inputs()}
+        return session.run(None, feeds)[0].size > 0
     except Exception:
         return False
-    return True
 
 
 @pytest.mark.parametrize("node", NODES)
 def test_the_verdict_on_other_sizes_is_that_of_the_runtime(node, tmp_path):
-    rng, verdicts = random.Random(0), set()
-    for inputs in (NODES[node], *(one_size_changed(NODES[node], rng) for _ in range(16))):
+    verdicts = set()
+    for inputs in (NODES[node], *with_one_size_off_by_one(NODES[node])):
         path = save(tmp_path, graph_text(node, inputs))
         verdicts.add(is_sound := runs(path))
         assert kit.check(path).ok == is_sound, inputs
-    assert verdicts == {True, False} or "Pool" in node  # it runs even a window that is too large
+    assert verdicts == {True, False} or "strides=[2,2]" in node  # it rounds the overhang away
+
+
+def test_a_pool_that_is_left_with_nothing_kills_no_process(tmp_path):
+    """With this many channels, ONNX Runtime's optimised pool divides by the size of its result."""
+    text = """g (float[1,16,h,w] x) => (float[] y) {
+        a = MaxPool<kernel_shape=[8,8], strides=[8,8]>(x)
+        y = AveragePool<kernel_shape=[5,5]>(a) }"""
+    code = """import kit, sys, pytest
+assert kit.fix(path := sys.argv[1]).ok  # it tries half the example's 64
+assert "larger than its 4x8" in kit.check(path, inputs="1x16x32x64").errors[0].message
+with pytest.raises(kit.KitError, match="larger than its 4x8"):
+    kit.compare(path, path, "1x16x32x64")"""
+    subprocess.run([sys.executable, "-c", code, save(tmp_path, text)], check=True)

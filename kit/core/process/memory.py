@@ -3,7 +3,7 @@
 import gc
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
@@ -83,10 +83,6 @@ def is_everyday(shapes: Shapes) -> bool:
     return sum(map(math.prod, shapes)) <= 2**20 and all(
         max(shape) <= 1024 and shape[0] <= 16 for shape in shapes if shape
     )
-
-
-def inputs_text(shapes: Iterable[Sequence[int]]) -> str:
-    return ", ".join(map(shape_text, shapes)) or "no input"
 
 
 def _size(size: int) -> str:

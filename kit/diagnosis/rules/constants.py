@@ -58,7 +58,8 @@ def constant_findings(file: OnnxFile, scan_weights: bool) -> tuple[list[Finding]
         reason = f'{count(1 + len(others), "weight")} can\'t be read, "{name}" first'
         suggestion = "copy the model again, with every file that was saved beside it"
         findings.append(Finding("weights-missing", "error", at, at, message, reason, suggestion))
-    note = f"NaN and Inf in {count(skipped, 'weight')} over 1 MiB; scan_weights=True reads them"
+    way = f"kit.check({file.in_code}, scan_weights=True) reads them"
+    note = f"NaN and Inf in {count(skipped, 'weight')} over 1 MiB; {way}"
     return findings, [NotChecked("", note)] * bool(skipped)
 
 

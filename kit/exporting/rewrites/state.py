@@ -29,15 +29,7 @@ from kit.graph.walk import unused_name
 from kit.models.calling import torch_internals, trees
 from kit.models.calling.torch_runner import TorchRunner, to_array
 from kit.models.watching import values
-from kit.models.watching.values import (
-    Place,
-    Snapshot,
-    as_given,
-    attributes,
-    fingerprint,
-    mapped,
-    matters,
-)
+from kit.models.watching.values import Place, Snapshot, attributes, fingerprint, mapped, matters
 from kit.runtimes.onnx_runtime import OrtRunner
 from kit.runtimes.runner import Arrays, RunError, Runner
 
@@ -236,7 +228,7 @@ class ModelCalls(TorchRunner):
 
     def call(self, tensors: Sequence[torch.Tensor]) -> Any:
         results = []
-        with as_given(self.model, self.initial):
+        with values.as_given(self.model, self.initial):
             for call in range(self.calls):
                 result = super().call(for_call(tensors, call))
                 results.append([tensor.clone() for _, tensor in trees.result_leaves(result)])

@@ -43,10 +43,6 @@ class Fact(NamedTuple):
         return bool(self.dtype or self.container)
 
     @property
-    def type_only(self) -> "Fact":
-        return Fact(self.dtype, container=self.container)
-
-    @property
     def elements(self) -> int | None:
         return product(self.shape)
 

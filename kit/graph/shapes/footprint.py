@@ -1,16 +1,24 @@
-"""The memory that running a file would take, from its shapes alone."""
+"""What running a file would take, from its shapes alone: its memory, and room for its windows."""
 
 from collections.abc import Mapping, Sequence
 
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from kit.core.process.memory import Footprint
-from kit.graph.shapes.propagation import Run, ShapeEngine
+from kit.graph.shapes.operator_rules import TOO_SHORT
+from kit.graph.shapes.propagation import Fault, Run, ShapeEngine
 from kit.graph.walk import dtype_name
 
 
 def run_on(engine: ShapeEngine, shapes: Mapping[str, Sequence[int]]) -> Run:
     return engine.run(engine.inputs_at({}, shapes))
+
+
+def oversized_windows(engine: ShapeEngine, shapes: Mapping[str, Sequence[int]]) -> list[Fault]:
+    """Only those for which ONNX Runtime would give an empty result, and not refuse or round."""
+    faults = [fault for fault in run_on(engine, shapes).faults if TOO_SHORT in fault.message]
+    are_new = engine.leave_to_runtime(fault.step for fault in faults)
+    return oversized_windows(engine, shapes) if are_new else faults
 
 
 def footprint_of(run: Run) -> Footprint:

@@ -20,7 +20,7 @@ from kit.core.limits import MAX_PROBE_ELEMENTS
 from kit.core.specs import shape_text
 from kit.graph.probe.asking import Reply, ask, made_up
 from kit.graph.shapes.facts import UNKNOWN, Fact, Inferred, Misfit, are_sized, product
-from kit.graph.shapes.operator_rules import ELEMENTWISE, RULES
+from kit.graph.shapes.operator_rules import ELEMENTWISE, POOLS, RULES
 from kit.graph.shapes.program import Step
 
 # These only move the numbers of their first input (Concat: of any), so some may be unknown.
@@ -212,7 +212,7 @@ def ask_alone(step: Step, facts: Facts, fill: int | None = None) -> Reply:
 
 def refusal_of_types(step: Step, facts: Facts) -> str:
     """Why the node doesn't load with inputs of these types, whatever their shapes, or nothing."""
-    return ask_alone(step, [fact.type_only for fact in facts]).refusal
+    return ask_alone(step, [Fact(fact.dtype, container=fact.container) for fact in facts]).refusal
 
 
 def steering(facts: Facts, not_checked: str) -> list[int]:
@@ -254,6 +254,8 @@ def by_running(step: Step, facts: Facts, inferred: Inferred, was_refused: bool =
         return inferred
     # A size that differs between the two runs depends on the data.
     outputs = tuple(map(Fact.union, _outputs(step, ones), _outputs(step, zeros)))
+    if inferred.fault and step.op in POOLS and 0 in (outputs[0].shape or ())[2:]:
+        return inferred  # with its optimiser on, the runtime crashes on such an empty result
     same = [fact.shape for fact in outputs] == [fact.shape for fact in inferred.outputs]
     return inferred if same else Inferred(outputs)
 

@@ -214,7 +214,7 @@ class ShapeEngine:
             results = [self._enter(body, [], run) for body in branches(step, facts[0])]
             for body in bodies.values() if self.operators.types_everywhere else ():
                 if body not in run.inner:  # the sizes here aren't meant for it, but the types are
-                    types = {name: run.facts.get(name, UNKNOWN).type_only for name in step.reads}
+                    types = {name: Fact(run.facts.get(name, UNKNOWN).dtype) for name in step.reads}
                     run.inner[body] = self.walk(Run(body, types | body.constants, run.changes))
             for a, b in zip(results[0], results[-1], strict=False):
                 if a.dtype and b.dtype and a.dtype != b.dtype:

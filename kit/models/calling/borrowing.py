@@ -208,7 +208,8 @@ def explained(model: nn.Module, stage: str) -> Iterator[None]:
     except (KitError, OSError, MemoryError):
         raise
     except Exception as error:
-        headline = f"{type(model).__name__} raised {type(error).__name__}: {first_line(error)}"
+        raised = f"{type(error).__name__}: {first_line(error)}"
+        headline = f"The work on {type(model).__name__} ended in {raised}"
         where = {"stage": progress.latest.get(), "at": source_of_error(error)}
         fix = "record real calls with kit.record(model), or pass a part of the model"
         raise KitError(labelled(headline, **where, fix=fix)) from error

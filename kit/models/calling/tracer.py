@@ -11,18 +11,11 @@ from torch.overrides import TorchFunctionMode
 
 from kit.core.errors import first_line
 from kit.core.foreign_text import needs_values
-from kit.core.process.memory import (
-    Footprint,
-    Shapes,
-    collector_paused,
-    inputs_text,
-    is_everyday,
-    require_memory,
-)
+from kit.core.process.memory import Footprint, Shapes, collector_paused, is_everyday, require_memory
 from kit.core.process.quiet import captured
 from kit.core.signature import Shape
 from kit.core.source import SourceLine, source_of_error
-from kit.core.specs import check_size
+from kit.core.specs import check_size, shapes_text
 from kit.models.calling import torch_internals, trees
 from kit.models.calling.arguments import Arguments, dummy_for
 from kit.models.calling.borrowing import device_of, hooked, seeded, state_restored
@@ -246,4 +239,4 @@ def footprint_of(model: nn.Module, form: Arguments, shapes: Shapes) -> Footprint
 
 
 def require_room(model: nn.Module, shapes: Shapes, found: Footprint) -> None:
-    require_memory(found.bytes, f"Running {type(model).__name__} on {inputs_text(shapes)}")
+    require_memory(found.bytes, f"Running {type(model).__name__} on {shapes_text(shapes)}")

@@ -10,7 +10,7 @@ from typing import Any
 
 from kit.core.errors import KitError
 from kit.core.process.quiet import captured
-from kit.core.specs import shape_text
+from kit.core.specs import shapes_text
 from kit.models.calling.arguments import Arguments
 from kit.models.calling.borrowing import borrowed, unwrap
 from kit.models.calling.tracer import Failure, LayerShapes, Shape, Trace, Tracer
@@ -170,18 +170,18 @@ class ShapeTrace(Result):
         return figure
 
     def summary(self) -> list[Block]:
-        given, failure = _text(self.inputs.values()), self.failure
+        given, failure = shapes_text(self.inputs.values()), self.failure
         if failure is None:
             parameters = sum({layer.name: layer.parameters for layer in self.layers}.values())
             memory = megabytes(sum(layer.activation_bytes for layer in self.layers))
             totals = f"{count(parameters, 'parameter')}, {memory} of activations"
-            return [Verdict(self.status, f"{given} gives {_text(self.outputs)}. {totals}.")]
+            return [Verdict(self.status, f"{given} gives {shapes_text(self.outputs)}. {totals}.")]
         place = f"in {failure.layer}" if failure.layer else "in forward"
         fields: list[tuple[str, object]] = [
             ("error", failure.reason),
             ("at", failure.source),
-            (f"{failure.operation or 'it'} got", _text(failure.operands)),
-            ("works", listed([_text(other.values()) for other in self.nearest], "or")),
+            (f"{failure.operation or 'it'} got", shapes_text(failure.operands)),
+            ("works", listed([shapes_text(other.values()) for other in self.nearest], "or")),
             ("wants", self.wants),
             ("note", self.note),
         ]
@@ -193,8 +193,8 @@ class ShapeTrace(Result):
             (
                 layer.name or "(model)",
                 layer.kind,
-                _text(layer.inputs),
-                _text(layer.outputs),
+                shapes_text(layer.inputs),
+                shapes_text(layer.outputs),
                 f"{layer.parameters:,}",
                 megabytes(layer.activation_bytes) if layer.activation_bytes else "in place",
             )
@@ -204,7 +204,3 @@ class ShapeTrace(Result):
 
     def blocks(self) -> list[Block]:
         return self.summary() + ([self.table()] if self.layers else [])
-
-
-def _text(shapes: Iterable[Shape]) -> str:
-    return ", ".join(map(shape_text, shapes))

@@ -6,9 +6,9 @@ import numpy as np
 
 from kit.core.datafiles import fit_picture
 from kit.core.errors import KitError
-from kit.core.process.memory import inputs_text, require_dummy, require_memory
+from kit.core.process.memory import require_dummy, require_memory
 from kit.core.signature import Signature, TensorSpec
-from kit.core.specs import InputSpec, match_names, parse_specs, shape_text
+from kit.core.specs import InputSpec, match_names, parse_specs, shape_text, shapes_text
 from kit.graph.onnx_file import OnnxFile, Port
 from kit.graph.shapes.footprint import footprint_of, run_on
 from kit.graph.shapes.propagation import ShapeEngine
@@ -42,7 +42,7 @@ def signature_of(file: OnnxFile, given: Any = None) -> Signature:
     sizes = {name: (working[port].shape or ())[axis] or 1 for port, axis, name in axes} | sizes
     shapes = {port.name: _shape(port, specs.get(port.name), sizes) for port in file.inputs}
     needed = footprint_of(run_on(engine, shapes)).bytes
-    require_memory(needed, f"Running {file.path.name} on {inputs_text(shapes.values())}")
+    require_memory(needed, f"Running {file.path.name} on {shapes_text(shapes.values())}")
     rng, tensors = np.random.default_rng(1), []
     for port in file.inputs:
         spec = specs.get(port.name)

@@ -10,9 +10,10 @@ from functools import partial
 import numpy as np
 
 from kit.core import progress
-from kit.core.process.memory import Shapes, TooLarge, inputs_text, is_everyday, require_memory
+from kit.core.process.memory import Shapes, TooLarge, is_everyday, require_memory
 from kit.core.signature import Role, Signature, TensorSpec
 from kit.core.size_rules import last_working
+from kit.core.specs import shapes_text
 from kit.parity.trials import data
 from kit.parity.trials.reach import Reach
 from kit.parity.trials.samples import Batch
@@ -160,7 +161,7 @@ def require_room(sides: Sequence[Runner], shapes: Shapes, *, compared: bool = Tr
     stages = [found.bytes for found in footprints]
     stages += [inputs * data.BYTES_TO_DRAW, outputs * _BYTES_TO_MEASURE * compared]
     verb = "Comparing" if compared else "Running"
-    require_memory(max(stages) + 4 * (inputs + outputs), f"{verb} on {inputs_text(shapes)}")
+    require_memory(max(stages) + 4 * (inputs + outputs), f"{verb} on {shapes_text(shapes)}")
 
 
 def completed(signature: Signature, sides: Sequence[Runner]) -> Signature:
