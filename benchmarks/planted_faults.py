@@ -177,9 +177,8 @@ def score(broken: Path, node: str, feeds: Any, healthy: Any) -> tuple[list[bool]
         result = kit.fix(broken)
     except kit.KitError as error:
         errors = kit.check(broken).errors
-        return [*[bool(errors)] * 2, bool(errors) and errors[0].cause == node, *[False] * 3], str(
-            error
-        )
+        is_first = bool(errors) and errors[0].cause == node
+        return [bool(errors), bool(errors), is_first, False, False, False], str(error)
     cause = next((error.cause for error in result.before.errors), None)
     right = result.status != "failed" and same(outputs_of(result.path, feeds), healthy)
     picked = (kit.fix(broken, pick=candidate.pick) for candidate in result.candidates[1:])

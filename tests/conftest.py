@@ -5,7 +5,7 @@ import signal
 import psutil
 import pytest
 import torch
-from warm_kernels import warm_template
+from warm_kernels import RARE_COLLECTIONS, warm_template
 
 import kit  # noqa: F401 (turns telemetry off before any test imports ONNX Runtime)
 from kit.models.calling.torch_internals import exporter_hastened
@@ -23,6 +23,7 @@ def pytest_collection_finish():
     """Or each full collection walks through all that torch and transformers have imported."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(RARE_COLLECTIONS)
 
 
 @pytest.fixture(scope="session")

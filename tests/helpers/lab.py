@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -11,12 +12,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import nbformat
 from playwright.sync_api import sync_playwright
 
 BASE_URL = "/user/someone/"
+_LEAVES_LOOPBACK = re.compile(r"^https?://(?!127\.0\.0\.1(:\d+)?/)")
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "docmanager-extension/plugin": {"autosave": False},
@@ -122,7 +123,7 @@ class Lab:
         self.server, self.root, self.outside = server, server.root, []
         self.context = browser.new_context(viewport={"width": 1280, "height": height})
         self.context.set_default_timeout(120_000)
-        self.context.route(_leaves_loopback, self._refuse)
+        self.context.route(_LEAVES_LOOPBACK, self._refuse)
         self.page = self.context.new_page()
         self.cells = self.page.locator(".jp-Notebook .jp-CodeCell")
         self.netron = self.page.frame_locator("iframe[title=Netron]")
@@ -221,8 +222,3 @@ class Classic(Lab):
 
 # Colab's versions come with Notebook 6 and no JupyterLab.
 serve, Window = (jupyterlab, Lab) if find_spec("jupyterlab") else (classic_notebook, Classic)
-
-
-def _leaves_loopback(url):
-    parts = urlsplit(url)
-    return parts.scheme in ("http", "https") and parts.hostname != "127.0.0.1"

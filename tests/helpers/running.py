@@ -30,18 +30,23 @@ def run_in_one_kernel(cells_by_folder, template=None):
     client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}})
     sizes, done = [], threading.Event()
 
+    def processes():
+        kernel = psutil.Process(client.km.provisioner.process.pid)
+        if template:
+            kernel = max(template.children(), key=psutil.Process.create_time)
+        # Until it starts its own program, a child shares all of its parent's memory.
+        return [kernel, *(c for c in kernel.children(True) if c.cmdline() != kernel.cmdline())]
+
     def watch():
-        while not done.wait(0.1):
+        while not done.wait(0.05):
             # There may be no kernel yet, or any more.
             with contextlib.suppress(psutil.Error, AttributeError, ValueError):
-                kernel, unmapped = psutil.Process(client.km.provisioner.process.pid), 0
-                if template:
-                    kernel = max(template.children(), key=psutil.Process.create_time)
-                    # A fork's figure lacks the pages of libraries that only its parent has read.
-                    unmapped = getattr(template.memory_info(), "shared", 0)
-                # Until it starts its own program, a child shares all of its parent's memory.
-                others = [c for c in kernel.children(True) if c.cmdline() != kernel.cmdline()]
-                sizes.append(unmapped + sum(each.memory_info().rss for each in (kernel, *others)))
+                # A fork's figure lacks the pages of libraries that only its parent has read.
+                unmapped = getattr(template.memory_info(), "shared", 0) if template else 0
+                found = processes()
+                for _ in range(10):  # finding them takes far longer than measuring them
+                    sizes.append(unmapped + sum(each.memory_info().rss for each in found))
+                    done.wait(0.05)
 
     watcher, start = threading.Thread(target=watch), time.monotonic()
     watcher.start()

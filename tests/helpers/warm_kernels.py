@@ -18,6 +18,8 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
+RARE_COLLECTIONS = 20_000  # new objects between two. Python's usual 700 slows tracing down
+
 
 @contextmanager
 def warm_template():
@@ -25,7 +27,7 @@ def warm_template():
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address := f"{folder}/socket")
         listener.listen()
-        command = [sys.executable, "-P", __file__]
+        command = [sys.executable, __file__]
         spec = Path(folder, "kernels", "python3", "kernel.json")
         spec.parent.mkdir(parents=True)
         argv = [*command, address, "-f", "{connection_file}"]
@@ -43,7 +45,7 @@ def warm_template():
 
 
 def _warm_up():
-    import ipykernel.kernelapp  # noqa: F401
+    import ipykernel.ipkernel  # noqa: F401
     import torch
     import torchvision  # noqa: F401
 
@@ -54,6 +56,7 @@ def _warm_up():
         torch.onnx.export(model, (torch.ones(2, 2),), dynamic_shapes=batch, verbose=False)
     assert not {"onnxruntime", "ipywidgets", "matplotlib"} & sys.modules.keys()
     gc.freeze()
+    gc.set_threshold(RARE_COLLECTIONS)
 
 
 def _fork_for_each_request():
@@ -83,6 +86,7 @@ def _become_kernel(connection):
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=pass_signals_on, daemon=True).start()
+    del sys.path[0]  # the tests' helpers
     runpy.run_module("ipykernel_launcher", run_name="__main__")
 
 

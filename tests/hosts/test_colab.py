@@ -31,7 +31,7 @@ bar.save.click()
 print(bar.message.value)"""
 
 
-def test_widgets_ask_for_the_custom_manager_and_saving_warns(tmp_path):
+def test_widgets_ask_for_the_custom_manager_and_saving_warns(tmp_path, warm_kernels):
     onnx.save(onnx.parser.parse_model(GRAPH), tmp_path / "m.onnx")
     sources = [COLAB, "import kit\nkit.Workbench()", "kit.view('m.onnx')", SAVE]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))

@@ -27,9 +27,9 @@ def exported(tmp_path):
 
 
 def resnet():
-    return ResNet(Bottleneck, [1, 1, 1, 1], num_classes=10, width_per_group=8), torch.rand(
-        2, 3, 32, 32
-    )
+    model = ResNet(Bottleneck, [2, 2, 1, 1], width_per_group=8)
+    model.layer3, model.layer4, model.fc = nn.Identity(), nn.Identity(), nn.Linear(512, 10)
+    return model, torch.rand(2, 3, 32, 32)
 
 
 def vit():

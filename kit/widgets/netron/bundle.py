@@ -33,6 +33,9 @@ def _netron(name: str) -> str:
     return files("netron").joinpath(name).read_text("utf-8")
 
 
+_operator_docs = cache(lambda: json.loads(_netron("onnx-metadata.json")))
+
+
 def _packed(data: bytes) -> str:
     # Base64, because Colab drops binary buffers.
     return base64.b64encode(gzip.compress(data, compresslevel=5, mtime=0)).decode()
@@ -61,7 +64,7 @@ def packed_netron() -> str:
 def packed_operators(model: ModelProto) -> str:
     """Netron's documentation of the operators that `model` uses."""
     used = {node.op_type for node in all_nodes(model)}
-    docs = [doc for doc in json.loads(_netron("onnx-metadata.json")) if doc["name"] in used]
+    docs = [doc for doc in _operator_docs() if doc["name"] in used]
     return _packed(json.dumps(docs).encode())
 
 
