@@ -9,14 +9,9 @@ from kit.core.errors import KitError
 from kit.core.files import system_errors_explained
 from kit.graph.onnx_file import OnnxFile
 from kit.graph.walk import all_tensors, dtype_name
+from kit.parity import by_sample
 from kit.parity.by_layer import add_layers
-from kit.parity.by_sample import (
-    calibrated_ranges,
-    judge_by_sample,
-    lower_precision,
-    stock_batches,
-    task_on_stock,
-)
+from kit.parity.by_sample import calibrated_ranges, judge_by_sample, stock_batches
 from kit.parity.comparison import Comparison
 from kit.parity.interface import with_outputs
 from kit.parity.judge import judge
@@ -76,7 +71,7 @@ def compare(
         samples = None if data is None else Samples(data, signature, recipe)
         plan = Plan(runner, signature, brief=layers, own_data=samples or ())
 
-        def by_sample(runtime: OrtRunner, precision: str) -> Comparison:
+        def on_samples(runtime: OrtRunner, precision: str) -> Comparison:
             notes, ranges = list[str](), calibrated_ranges(runtime.file)
             if samples:
                 batches, is_real = first_of(samples, notes) if precision else samples, True
@@ -90,13 +85,13 @@ def compare(
             return result
 
         def verdict(runtime: OrtRunner) -> Comparison:
-            precision = "" if tolerance else lower_precision(runtime.file, runner)
+            precision = "" if tolerance else by_sample.lower_precision(runtime.file, runner)
             if precision or metric is not None:
-                result = by_sample(runtime, precision)
+                result = on_samples(runtime, precision)
             else:
                 result = judge(plan, runtime, tolerance, scorers)
                 if scorers and not samples and (recipe.is_asked or not layers):
-                    result.task = task_on_stock(plan, runtime, recipe, result.notes)
+                    result.task = by_sample.task_on_stock(plan, runtime, recipe, result.notes)
             if same_interface and result.interface_changes:
                 _refuse(result, f"The interface changed: {result.interface_changes[0]}.")
             if max_slowdown and all(trial.tolerance_used for trial in result.trials):

@@ -23,6 +23,7 @@ from kit.models.calling import trees
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 _PLAIN = (int, float, str, type(None))
+_REFILLED = (dict, list, deque)
 _DEEPEST = 4  # containers inside each other
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
@@ -130,6 +131,7 @@ class _Undoing(ExitStack):
 def state_restored(model: nn.Module) -> Iterator[None]:
     """Undo what running or tracing leaves on a model: cached grids, counters, fake tensors."""
     copies: dict[int, torch.Tensor] = {}
+    empty: list[Any] = []  # each layer has a dozen tables of hooks, so these share one callback
 
     def protected(value: Any, depth: int) -> Any:
         """Containers are refilled afterwards. Tensors are copies meanwhile, safe to write to."""
@@ -141,7 +143,9 @@ def state_restored(model: nn.Module) -> Iterator[None]:
             return copies[id(value)]
         if depth == _DEEPEST or callable(value):
             return value
-        if isinstance(value, dict | list | deque):
+        if isinstance(value, _REFILLED) and not value:
+            empty.append(value)
+        elif isinstance(value, _REFILLED):
             undo.callback(_refill, value, copy.copy(value))
             for key, part in list(value.items() if isinstance(value, dict) else enumerate(value)):
                 if (other := protected(part, depth + 1)) is not part:
@@ -154,6 +158,7 @@ def state_restored(model: nn.Module) -> Iterator[None]:
         return value
 
     with _Undoing() as undo:
+        undo.callback(lambda: [holder.clear() for holder in empty if holder])
         for module in model.modules():
             if not isinstance(module, torch.jit.ScriptModule):
                 protected(vars(module), 0)

@@ -136,7 +136,7 @@ class OnMeta(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name == "__get__":  # such as .shape
+        if name in ("__get__", "dim", "numel"):  # __get__ reads an attribute, such as .shape
             return func(*args)
         tensors: list[torch.Tensor] = []
         call = args, kwargs or {}
