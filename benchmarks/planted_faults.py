@@ -4,7 +4,8 @@ python benchmarks/planted_faults.py [--faults 5] [--seed 0] [--hub] [--verbose] 
 
 The files are PyTorch exports and the published files. A fault counts if ONNX Runtime then refuses
 the file, or if an output no longer has a size that the file states. `fix` gets no reference, and
-its file is right if ONNX Runtime gives the healthy file's numbers with it.
+its file is right if ONNX Runtime gives the healthy file's numbers with it. For that the optimiser
+is off, since stored shapes let it fuse other nodes, which in int8 round differently.
 """
 
 import argparse
@@ -112,9 +113,11 @@ def export(name: str, folder: Path, dynamo: bool) -> Path:
     return path
 
 
-def _run(path: Path, feeds: dict[str, np.ndarray]) -> list[Any] | None:
+def _run(path: Path, feeds: dict[str, np.ndarray], optimise: bool) -> list[Any] | None:
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
+    if not optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         outputs = ort.InferenceSession(path, options, enable_fallback=False).run(None, feeds)
     except Exception:
@@ -122,11 +125,11 @@ def _run(path: Path, feeds: dict[str, np.ndarray]) -> list[Any] | None:
     return [output for output in outputs if isinstance(output, np.ndarray)]
 
 
-def outputs_of(path: Path, feeds: dict[str, np.ndarray]) -> list[Any] | None:
+def outputs_of(path: Path, feeds: Any, optimise: bool = False) -> list[Any] | None:
     """None if ONNX Runtime refuses. It runs in a process of its own, since a fault may crash it."""
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-            return pool.submit(_run, path, feeds).result()
+            return pool.submit(_run, path, feeds, optimise).result()
     except BrokenProcessPool:
         return None
 
@@ -164,7 +167,7 @@ def faults_in(
     drawn = planted_faults(model, random.Random(f"{seed} {path.stem}"))
     for fault in islice(drawn, faults * TRIES_PER_FAULT):
         onnx.save(fault.model, broken)
-        outputs = outputs_of(broken, feeds)
+        outputs = outputs_of(broken, feeds, optimise=True)
         if outputs is None or stated_sizes(file, outputs) != stated_sizes(file, healthy):
             yield fault, feeds, healthy
             if not (faults := faults - 1):
