@@ -7,6 +7,7 @@ import sys
 import tempfile
 from itertools import count
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import psutil
@@ -37,7 +38,8 @@ def main(nodes: int) -> None:
             return cpu_seconds() - start
 
         for name, (fault, options) in JOBS.items():
-            check, fix = timed(kit.check, fault), timed(kit.fix, fault, **options)
+            rounds = [(timed(kit.check, fault), timed(kit.fix, fault, **options)) for _ in range(3)]
+            check, fix = map(median, zip(*rounds, strict=True))
             print(f"{name:<20}check {check:.1f} s, fix {fix:.1f} s, {fix / check:.1f}x", flush=True)
 
 
