@@ -113,7 +113,7 @@ def export(name: str, folder: Path, dynamo: bool) -> Path:
     return path
 
 
-def _run(path: Path, feeds: dict[str, np.ndarray], optimise: bool) -> list[Any] | None:
+def _run(path: Path, feeds: Any, optimise: bool = True) -> list[Any] | None:
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     if not optimise:
