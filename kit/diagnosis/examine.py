@@ -112,7 +112,7 @@ def _check_shapes_and_run(
         progress.step("The shapes fit. Running the graph once in ONNX Runtime")
         latest = running.try_running(shapes.mended, given)
         trial = trial if trial and latest.reply.stopped else latest  # only a run clears a refusal
-        if trial.is_in_untaken_branch:
+        if not engine.operators.types_everywhere and trial.is_in_untaken_branch:
             engine.operators.types_everywhere = True
         elif not engine.leave_to_runtime(trial.confirmed, refused=True):
             break

@@ -67,7 +67,7 @@ class OrtRunner(Runner):
         self._shaken: OrtRunner | None = None
         ops = {node.op_type for node in all_nodes(file.model)}
         self._has_loop, self._has_pool = "Loop" in ops, not ops.isdisjoint(POOLS)
-        self._fitting: set[tuple] = set()  # shapes of one sample at which the pools have room
+        self._fitting: set[tuple] = set()  # input shapes at which the pools have room
         self._stopped = ""  # why a Loop was cut short
         options = ort.SessionOptions()
         options.log_severity_level = 4
@@ -159,8 +159,8 @@ class OrtRunner(Runner):
             names = ", ".join(self.input_names)
             raise RunError(f"it takes {len(self.input_names)} inputs ({names}), not {len(arrays)}")
         feeds = dict(zip(self.input_names, arrays, strict=True))
-        if self._has_pool and (sizes := tuple(a.shape[1:] for a in arrays)) not in self._fitting:
-            for fault in oversized_windows(self._engine, {n: a.shape for n, a in feeds.items()}):
+        if self._has_pool and (sizes := tuple(a.shape for a in arrays)) not in self._fitting:
+            for fault in oversized_windows(self._engine, dict(zip(feeds, sizes, strict=True))):
                 raise RunError(f'at {fault.step.op} "{fault.step.name}": {fault.message}')
             self._fitting.add(sizes)
         with self._explained():

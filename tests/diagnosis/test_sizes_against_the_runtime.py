@@ -10,6 +10,9 @@ import pytest
 from graph_text import save
 
 import kit
+from kit.graph.onnx_file import OnnxFile
+from kit.runtimes.onnx_runtime import OrtRunner
+from kit.runtimes.runner import RunError
 
 # Sound nodes. A tuple is the shape of a float input, and a list is an input of integers.
 NODES = {
@@ -75,6 +78,15 @@ def test_the_verdict_on_other_sizes_is_that_of_the_runtime(node, tmp_path):
         verdicts.add(is_sound := runs(path))
         assert kit.check(path).ok == is_sound, inputs
     assert verdicts == {True, False} or "strides=[2,2]" in node  # it rounds the overhang away
+
+
+def test_a_length_on_the_first_axis_is_guarded_too(tmp_path):
+    text = """g (float[n] x) => (float[] y) <int64[2] axes = {0,1}> {
+        a = Unsqueeze(x, axes) y = MaxPool<kernel_shape=[5]>(a) }"""
+    runner = OrtRunner(OnnxFile.open(save(tmp_path, text)))
+    assert runner.run([np.ones(8, np.float32)])[0].shape == (1, 1, 4)
+    with pytest.raises(RunError, match="larger than its 4 input"):
+        runner.run([np.ones(4, np.float32)])
 
 
 def test_a_pool_that_is_left_with_nothing_kills_no_process(tmp_path):

@@ -66,7 +66,7 @@ class RealRun:
     @property
     def is_in_untaken_branch(self) -> bool:
         named = foreign_text.nodes_named(self.reply.refusal) - self.subject.flow.namesakes.keys()
-        return any(node.name in named for node in all_nodes(self.subject.file.model))
+        return bool(named) and any(n.name in named for n in all_nodes(self.subject.file.model))
 
     @property
     def alike(self) -> list[Step]:
