@@ -43,10 +43,7 @@ def run_in_one_kernel(cells_by_folder, template=None):
             with contextlib.suppress(psutil.Error, AttributeError, ValueError):
                 # A fork's figure lacks the pages of libraries that only its parent has read.
                 unmapped = getattr(template.memory_info(), "shared", 0) if template else 0
-                found = processes()
-                for _ in range(10):  # finding them takes far longer than measuring them
-                    sizes.append(unmapped + sum(each.memory_info().rss for each in found))
-                    done.wait(0.05)
+                sizes.append(unmapped + sum(each.memory_info().rss for each in processes()))
 
     watcher, start = threading.Thread(target=watch), time.monotonic()
     watcher.start()
