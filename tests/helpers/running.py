@@ -30,20 +30,22 @@ def run_in_one_kernel(cells_by_folder, template=None):
     client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}})
     sizes, done = [], threading.Event()
 
-    def processes():
-        kernel = psutil.Process(client.km.provisioner.process.pid)
-        if template:
-            kernel = max(template.children(), key=psutil.Process.create_time)
-        # Until it starts its own program, a child shares all of its parent's memory.
-        return [kernel, *(c for c in kernel.children(True) if c.cmdline() != kernel.cmdline())]
-
     def watch():
+        seen = set()
         while not done.wait(0.05):
             # There may be no kernel yet, or any more.
             with contextlib.suppress(psutil.Error, AttributeError, ValueError):
+                # Finding children reads every process, so it is done only when those have changed.
+                if (running := set(psutil.pids())) != seen:
+                    kernel = psutil.Process(client.km.provisioner.process.pid)
+                    if template:
+                        kernel = max(template.children(), key=psutil.Process.create_time)
+                    children, command, seen = kernel.children(True), kernel.cmdline(), running
+                # Until it starts its own program, a child shares all of its parent's memory.
+                counted = [kernel, *(each for each in children if each.cmdline() != command)]
                 # A fork's figure lacks the pages of libraries that only its parent has read.
                 unmapped = getattr(template.memory_info(), "shared", 0) if template else 0
-                sizes.append(unmapped + sum(each.memory_info().rss for each in processes()))
+                sizes.append(unmapped + sum(each.memory_info().rss for each in counted))
 
     watcher, start = threading.Thread(target=watch), time.monotonic()
     watcher.start()

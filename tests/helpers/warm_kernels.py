@@ -1,11 +1,13 @@
-"""Kernels forked from a process that has already imported PyTorch and exported once.
+"""Kernels forked from a process that has already imported PyTorch, exported and drawn once.
 
-Those two steps take a new kernel ten seconds, and are the same in every test. A forked kernel has
+Those steps take a new kernel ten seconds, and are the same in every test. A forked kernel has
 no names, no widgets and no ONNX Runtime yet. Jupyter starts this file in a kernel's place, and it
 stands for the fork: it passes signals on, and each of the two ends when the other does.
 """
 
+import atexit
 import gc
+import io
 import json
 import os
 import runpy
@@ -15,10 +17,11 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 RARE_COLLECTIONS = 20_000  # new objects between two. Python's usual 700 slows tracing down
+_for_life = ExitStack()
 
 
 @contextmanager
@@ -45,16 +48,23 @@ def warm_template():
 
 
 def _warm_up():
-    import ipykernel.ipkernel  # noqa: F401
+    # Registered first, so it runs last. To free each object, a fork would copy all of its memory.
+    atexit.register(os._exit, 0)
+    os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")  # as a kernel
+    import ipykernel.debugger
+    import ipykernel.ipkernel
+    import ipykernel.kernelapp  # noqa: F401
     import torch
     import torchvision  # noqa: F401
+    from matplotlib.figure import Figure
 
     from kit.models.calling.torch_internals import exporter_hastened
 
-    with exporter_hastened():
-        model, batch = torch.nn.Linear(2, 2).eval(), [{0: "batch"}]
-        torch.onnx.export(model, (torch.ones(2, 2),), dynamic_shapes=batch, verbose=False)
-    assert not {"onnxruntime", "ipywidgets", "matplotlib"} & sys.modules.keys()
+    _for_life.enter_context(exporter_hastened())
+    model, batch = torch.nn.Conv1d(2, 2, 1).eval(), [{0: "batch"}]
+    torch.onnx.export(model, (torch.ones(2, 2, 2),), dynamic_shapes=batch, verbose=False)
+    Figure().subplots().figure.savefig(io.BytesIO(), format="png")
+    assert not {"onnxruntime", "ipywidgets", "matplotlib.pyplot"} & sys.modules.keys()
     gc.freeze()
     gc.set_threshold(RARE_COLLECTIONS)
 
