@@ -4,7 +4,6 @@ import onnx
 import onnx.parser
 import pytest
 import torch
-from lab import Window
 from playwright.sync_api import expect
 from test_main_job import CLIPPED
 
@@ -31,15 +30,13 @@ slow = Slow(4, 2)"""
 
 
 @pytest.fixture(scope="module")
-def window(browser, server):
-    opened = Window(browser, server)
-    opened.open(START, name="state.ipynb")
-    opened.run(0)
-    opened.context.set_default_timeout(30_000)
-    opened.page.on("dialog", lambda dialog: dialog.accept())
-    yield opened
-    opened.close()
-    assert opened.outside == []
+def window(module_lab):
+    module_lab.open(START, name="state.ipynb")
+    module_lab.run(0)
+    module_lab.context.set_default_timeout(30_000)
+    module_lab.page.on("dialog", accept := lambda dialog: dialog.accept())
+    yield module_lab
+    module_lab.page.remove_listener("dialog", accept)
 
 
 @pytest.fixture

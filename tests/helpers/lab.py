@@ -18,6 +18,7 @@ from playwright.sync_api import sync_playwright
 
 BASE_URL = "/user/someone/"
 _LEAVES_LOOPBACK = re.compile(r"^https?://(?!127\.0\.0\.1(:\d+)?/)")
+_PATIENCE = 120_000  # milliseconds
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "docmanager-extension/plugin": {"autosave": False},
@@ -25,7 +26,9 @@ _SETTINGS = {
 
 
 def find_chromium():
-    names = [os.environ.get("KIT_CHROMIUM"), "chromium", "chromium-browser", "google-chrome"]
+    # The headless shell is the same engine without the browser's own interface, which takes time.
+    names = [os.environ.get("KIT_CHROMIUM"), "chromium-headless-shell", "chromium"]
+    names += ["chromium-browser", "google-chrome"]
     return next(filter(None, map(shutil.which, filter(None, names))), None)
 
 
@@ -50,7 +53,7 @@ def wait_until_logged(words, log, process, name):
         time.sleep(0.1)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Server:
     url: str
     token: str
@@ -64,6 +67,9 @@ def jupyterlab(home, **variables):
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
         "--LabApp.expose_app_in_browser=True",
+        # Each of these checks would start Node.js several times.
+        "--LanguageServerManager.autodetect=False",
+        "--ServerApp.tornado_settings={'page_config_data': {'buildCheck': False}}",
     ]
     yield from _serve(home, "jupyterlab", "ServerApp", "IdentityProvider", options, variables)
 
@@ -121,8 +127,9 @@ class Lab:
 
     def __init__(self, browser, server, height=900):
         self.server, self.root, self.outside = server, server.root, []
-        self.context = browser.new_context(viewport={"width": 1280, "height": height})
-        self.context.set_default_timeout(120_000)
+        self.size = {"width": 1280, "height": height}
+        self.context = browser.new_context(viewport=self.size, reduced_motion="reduce")
+        self.context.set_default_timeout(_PATIENCE)
         self.context.route(_LEAVES_LOOPBACK, self._refuse)
         self.page = self.context.new_page()
         self.cells = self.page.locator(".jp-Notebook .jp-CodeCell")
@@ -140,7 +147,10 @@ class Lab:
         self._visit(name)
 
     def _visit(self, name):
-        self.page.goto(f"{self.server.url}lab/tree/{name}?reset&token={self.server.token}")
+        if self.page.url.startswith(self.server.url):
+            self.command("docmanager:open", path=name)
+        else:
+            self.page.goto(f"{self.server.url}lab/tree/{name}?reset&token={self.server.token}")
         self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
         )
@@ -178,14 +188,26 @@ class Lab:
         )
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
-    def close(self):
-        """End the window's kernels, and drop what it changed in JupyterLab's settings."""
+    def reset(self):
+        """Ready for another notebook, without the seconds that JupyterLab takes to load."""
+        self._leave()
+        self._end_kernels()
+        self.page.set_viewport_size(self.size)
+        self.context.set_default_timeout(_PATIENCE)
+
+    def _leave(self):
+        if self.page.locator("body[data-jp-theme-light=false]").count():
+            self.set_theme("Light")
+        self.page.evaluate("() => { window.jupyterapp?.shell.currentWidget?.dispose() }")
+
+    def _end_kernels(self):
         api, key = self.context.request, {"Authorization": f"token {self.server.token}"}
-        self.page.close()
         for session in api.get(f"{self.server.url}api/sessions", headers=key).json():
             api.delete(f"{self.server.url}api/sessions/{session['id']}", headers=key)
-        for file in self.root.parent.glob("settings/*/apputils-extension/themes.*"):
-            file.unlink()
+
+    def close(self):
+        self.page.close()
+        self._end_kernels()
         self.context.close()
 
 
@@ -202,6 +224,10 @@ class Classic(Lab):
         self.page.goto(f"{self.server.url}notebooks/{name}?token={self.server.token}")
         self.page.wait_for_function("window.Jupyter?.notebook?.kernel?.widget_manager")
         self.page.wait_for_function("Jupyter.notebook.kernel.info_reply?.status")
+
+    def _leave(self):
+        self.page.evaluate("() => { window.onbeforeunload = null }")
+        self.page.goto("about:blank")
 
     def run(self, index):
         self.page.evaluate("index => { Jupyter.notebook.get_cell(index).execute() }", index)

@@ -38,7 +38,7 @@ def warm_template():
             json.dumps({"argv": argv, "display_name": "Python 3", "language": "python"})
         )
         # A process that has threads can't be forked safely.
-        environment = os.environ | {"OMP_NUM_THREADS": "1"}
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "PYDEVD_DISABLE_FILE_VALIDATION": "1"}
         with subprocess.Popen(command, stdin=listener, env=environment) as process:
             listener.close()
             try:
