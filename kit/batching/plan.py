@@ -19,7 +19,7 @@ from kit.graph.walk import declare, dims_of, fed_inputs
 
 _BATCH_NAMES = (".*batch.*", "b|bs|bsz", "n")  # surest first
 _HOLDING = ("shape", "sizes", "ends")  # the settings that may start with the batch
-_MAX_BATCHES = 8
+_TRIES = 8  # of batches
 _MAX_LAYOUTS = 12
 
 
@@ -104,9 +104,9 @@ class Planner:
         declared = declared_batch(self.file, axes)
         if declared and self.is_consistent(axes, declared):
             return self._plan_at(axes, declared)
-        plans = []
-        for batch in islice(dict.fromkeys(self._batches(axes, declared)), _MAX_BATCHES):
-            plan = self._plan_at(axes, batch)
+        plans, tried = [], dict[int, BatchPlan]()
+        for batch in islice((n for n in self._batches(axes, declared) if n not in tried), _TRIES):
+            plan = tried[batch] = self._plan_at(axes, batch)
             if not declared and plan.is_clean and not plan.holds:
                 return plan
             if batch in (1, declared) or not plan.holds or _shows_batch(plan):

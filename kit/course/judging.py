@@ -141,7 +141,7 @@ def built_module(attempt: Attempt, *args: Any) -> torch.nn.Module:
 def traced(model: torch.nn.Module, *dummies: torch.Tensor, **options: Any) -> onnx.ModelProto:
     """Export by tracing, which is quick, and names each node after its module."""
     file: Any = io.BytesIO()
-    with captured(io.StringIO()):  # when it fails, it prints its whole graph
+    with captured():  # when it fails, it prints its whole graph
         torch.onnx.export(model, dummies, file, dynamo=False, **options)
     return onnx.load_from_string(file.getvalue())
 
@@ -162,7 +162,7 @@ def exported_module(
             graph = traced(model, *dummies, input_names=names, dynamic_axes=dynamic)
             return file_of(attempt, graph)
     shapes = tuple(axes for _ in dummies) if free else None
-    with captured(io.StringIO()):
+    with captured():
         program = torch.onnx.export(model, dummies, dynamo=True, dynamic_shapes=shapes)
     return file_of(attempt, program)
 

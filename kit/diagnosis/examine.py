@@ -9,6 +9,7 @@ from typing import Any
 
 from kit.core import progress
 from kit.core.findings import Finding
+from kit.core.process.memory import collector_paused
 from kit.diagnosis import edits
 from kit.diagnosis.report import NodeShapes, NotChecked, Report
 from kit.diagnosis.rules import running, structure
@@ -37,6 +38,7 @@ _MAX_DISPUTES = 6
 _SEVERITIES = ("error", "warning", "info")
 
 
+@collector_paused()
 def examine(
     file: OnnxFile, inputs: Any = None, *, scan_weights: bool = False, run: bool = True
 ) -> Report:

@@ -17,10 +17,11 @@ from onnx.external_data_helper import uses_external_data
 from kit.core.errors import KitError
 from kit.core.files import FAILED_DOWNLOADS, Format, existing_file, format_of, in_utf8
 from kit.core.specs import shape_text
-from kit.graph.skim import LARGE_BYTES, check_extent, point_to, skim
+from kit.graph.skim import LARGE_BYTES, check_extent, point_to, skim, varint
 from kit.graph.walk import Dims, all_graphs, all_tensors, dims_of, dtype_name, fed_inputs
 
 SINGLE_FILE_LIMIT = 2**31 - 1  # protobuf's
+_GRAPH_TAG = varint(ModelProto.GRAPH_FIELD_NUMBER << 3 | 2)  # 2: its length follows
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,9 @@ class OnnxFile:
     def save(self, path: Path) -> None:
         """Write one file if it can hold everything, else the weights to `<path>.data`."""
         if self.size < SINGLE_FILE_LIMIT:
-            path.write_bytes(self.with_weights().SerializeToString())
+            pieces = self._pieces()  # first, since the weights may come from `path`
+            with path.open("wb") as stream:
+                stream.writelines(pieces)
             return
         model, location = copy.deepcopy(self.model), f"{in_utf8(path.name)}.data"
         with beside(path, location).open("wb") as weights:
@@ -179,6 +182,16 @@ class OnnxFile:
                 point_to(tensor, location, weights.tell(), len(data))
                 weights.write(data)
         path.write_bytes(model.SerializeToString())
+
+    def _pieces(self) -> list[bytes]:
+        """Weight by weight. To write a model whole, protobuf holds them all three times."""
+        (rest := self.copy()).model.graph.ClearField("initializer")
+        fields = [(model := rest.with_weights()).graph.SerializeToString()]
+        for weight in self.model.graph.initializer:
+            alone = OnnxFile(self.path, ModelProto(graph={"initializer": [weight]}))
+            fields.append(alone.with_weights().graph.SerializeToString())
+        model.ClearField("graph")
+        return [model.SerializeToString(), _GRAPH_TAG, varint(sum(map(len, fields))), *fields]
 
 
 def location_of(tensor: TensorProto) -> str:

@@ -77,7 +77,7 @@ class _Skimmer:
                 file.seek(payload + size)
             elif field and field.message_type:
                 inner = self.skim(payload + size, field.message_type, depth + 1)
-                light += _varint(tag) + _varint(len(inner)) + inner
+                light += varint(tag) + varint(len(inner)) + inner
             else:
                 file.seek(start)
                 light += file.read(payload + size - start)
@@ -106,7 +106,7 @@ def _read_varint(file: BinaryIO) -> int:
     raise DecodeError("not protobuf")
 
 
-def _varint(number: int) -> bytes:
+def varint(number: int) -> bytes:
     return UInt64Value(value=number).SerializeToString()[1:] or b"\0"  # without the wrapper's tag
 
 

@@ -1,6 +1,5 @@
 """ONNX Runtime's converters, and the few edits that make a kept layer wholly fp32."""
 
-import io
 import shutil
 import tempfile
 from collections.abc import Collection, Sequence
@@ -9,9 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from kit.core.errors import failing_as
 from kit.core.process.quiet import captured
@@ -49,7 +46,7 @@ def lowered(
     declared = {value.name for value in (*graph.initializer, *graph.input, *graph.output)}
     remove(graph.value_info, lambda value: value.name in declared)
     # The quantiser takes only UTF-8 paths, which the user's folder may not be.
-    with captured(io.StringIO()), tempfile.TemporaryDirectory() as folder:
+    with captured(), tempfile.TemporaryDirectory() as folder:
         made = Path(folder, "lowered.onnx")
         with failing_as(f"ONNX Runtime can't make {method}"):
             if method == "fp16":
@@ -183,7 +180,9 @@ def _give_own_weights(model: ModelProto, kept: Collection[str]) -> None:
 
 
 def _save_tidy(model: ModelProto, path: Path) -> None:
-    tidy = ir.from_proto(model)
-    tidy.graph.sort()
+    import onnx_ir as ir  # with sympy it takes half a second, and the viewer imports this module
+    from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+    (tidy := ir.from_proto(model)).graph.sort()
     RemoveUnusedNodesPass()(tidy)
     ir.save(tidy, path)

@@ -31,10 +31,8 @@ class Verdict:
 
     def html(self) -> str:
         status, label = escape(self.status), escape(self.label or self.status)
-        return (
-            f'<div class="kit-verdict kit-{status}"><b class="kit-badge">{label}</b> '
-            f"<span>{escape(self.headline)}</span></div>"
-        )
+        inside = f'<b class="kit-badge">{label}</b> <span>{escape(self.headline)}</span>'
+        return f'<div class="kit-verdict kit-{status}">{inside}</div>'
 
 
 @dataclass
@@ -94,10 +92,8 @@ class Table:
             return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
 
         body = "".join(row(cells, "td") for cells in self.rows)
-        return (
-            f'<div class="kit-table"><table><thead>{row(self.header, "th")}</thead>'
-            f"<tbody>{body}</tbody></table></div>"
-        )
+        inside = f"<thead>{row(self.header, 'th')}</thead><tbody>{body}</tbody>"
+        return f'<div class="kit-table"><table>{inside}</table></div>'
 
 
 @dataclass

@@ -63,11 +63,9 @@ def report_html(status: str, blocks: Sequence[Block], code: str, folders: set[Pa
     return _PAGE.format(title=escape(title), body=_without_folders(body, folders))
 
 
-def _versions() -> list[tuple[str, object]]:
-    found: list[tuple[str, object]] = [
-        ("Python", platform.python_version()),
-        ("system", f"{platform.system()} {platform.machine()}"),
-    ]
+def _versions() -> list[tuple[str, str]]:
+    system = f"{platform.system()} {platform.machine()}"
+    found = [("Python", platform.python_version()), ("system", system)]
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
             found.append((package, version(package)))

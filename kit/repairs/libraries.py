@@ -1,6 +1,5 @@
 """The changes that onnxscript makes: another opset, and a simpler graph."""
 
-import io
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -64,7 +63,7 @@ def _passed_to(change: Callable[[ir.Model], object], file: OnnxFile, refusal: st
         RemoveInitializersFromInputsPass()(model)
         model.ir_version = 4
     try:
-        with captured(io.StringIO()):
+        with captured():
             change(model)
         return ir.to_proto(model)
     except Exception as error:  # its errors share no narrower base

@@ -22,14 +22,11 @@ _DRAWS = ("Random", "Bernoulli", "Multinomial")
 _KEY_ATTRIBUTES = ("keys_", "cats_", "nodes_values", "stopwords", "pool_")
 _MOST_KEYS = 4096
 _COMPARES: dict[str, Callable[..., Any]] = {
-    "Greater": np.greater,
+    **dict.fromkeys(["Greater", "Clip", "Max", "Min"], np.greater),
     "GreaterOrEqual": np.greater_equal,
     "Less": np.less,
     "LessOrEqual": np.less_equal,
     "Equal": np.equal,
-    "Clip": np.greater,
-    "Max": np.greater,
-    "Min": np.greater,
 }
 _TESTS = ("IsNaN", "IsInf")
 GUARD = 1e4  # a bound from here on only keeps numbers finite
@@ -101,10 +98,8 @@ def weights_in(file: OnnxFile) -> int:
     return sum(math.prod(tensor.dims) for name, tensor in _tables(file).items() if name in used)
 
 
-def _within(node: NodeProto) -> Iterator[NodeProto]:
-    yield node
-    for body in walk.subgraphs(node):
-        yield from (inner for own in body.node for inner in _within(own))
+def _within(node: NodeProto) -> list[NodeProto]:
+    return [node, *(n for body in walk.subgraphs(node) for own in body.node for n in _within(own))]
 
 
 def random_outputs(file: OnnxFile) -> set[str]:

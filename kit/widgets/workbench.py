@@ -1,6 +1,5 @@
 """Choose a model and export it, or an ONNX file and repair it."""
 
-import io
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -183,7 +182,7 @@ class Workbench(Still, Job):
         if self._file or choice.is_onnx:  # another file's findings would mislead
             self.show(None)
         self.model, self._file, self._about.value = None, "", escape(choice.name)
-        with self.working("Loading"), captured(io.StringIO()):
+        with self.working("Loading"), captured():
             if choice.is_onnx:
                 self.file_form.show(OnnxFile.open(choice.name))
                 self._file = choice.name

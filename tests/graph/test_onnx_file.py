@@ -72,3 +72,24 @@ def test_other_files_are_named(path, content, words):
 )
 def test_source_paths_lose_their_folders(file, short):
     assert short_path(file) == short
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_file_saved_over_itself_is_the_same_model(tmp_path, seed):
+    """Weights of every size, some in nodes and branches, and fields on both sides of the graph."""
+    rng = np.random.default_rng(seed)
+
+    def weight(name):
+        numbers = rng.random(rng.choice([0, 1, 31, 32, 1023, 1024, 5000, 600_000]), np.float32)
+        return numpy_helper.from_array(numbers, name)
+
+    branch = helper.make_graph([], "branch", [], [], [weight("inner")])
+    nodes = [helper.make_node("Constant", [], ["c"], value=weight("c"))]
+    nodes += [helper.make_node("If", ["c"], ["y"], then_branch=branch, else_branch=branch)]
+    weights = [weight(f"w{index}") for index in range(seed)]
+    model = helper.make_model(helper.make_graph(nodes, "g", [], [], weights), doc_string="é")
+    helper.set_model_props(model, {"after": "the graph"})
+    onnx.save(model, path := tmp_path / "m.onnx")
+    OnnxFile.open(path).save(path)
+    assert onnx.load(path) == model
+    assert path.stat().st_size == model.ByteSize()

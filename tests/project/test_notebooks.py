@@ -78,6 +78,13 @@ def test_runs_alone_within_memory_and_writes_only_to_scratch(
         assert_shows_what_the_text_says(cells, folder.name)
 
 
+def test_the_memory_of_a_lessons_child_process_is_counted(tmp_path):
+    hold = "import time; held = b'x' * 300_000_000; time.sleep(0.5)"
+    cell = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {hold!r}])"
+    lesson = {tmp_path / "lesson": [nbformat.v4.new_code_cell(cell)]}
+    assert 300e6 < run_in_one_kernel(lesson).peak_bytes < 600e6
+
+
 def assert_shows_what_the_text_says(cells, copy):
     for cell in cells:
         # A cell's `expect` lists what the prose around it says that the reader will see.

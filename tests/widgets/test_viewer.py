@@ -81,7 +81,7 @@ def test_a_page_without_widgets_shows_an_outline(model, tmp_path):
 
 
 def test_viewing_loads_no_torch(model, tmp_path):
-    code = "import sys, kit; kit.view(sys.argv[1]); assert 'torch' not in sys.modules"
+    code = "import sys, kit; kit.view(sys.argv[1]); assert not {'torch', 'sympy'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code, saved(model, tmp_path)], check=True)
 
 

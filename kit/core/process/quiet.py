@@ -59,10 +59,8 @@ def _others_print_there() -> bool:
     """Whether taking the descriptors would swallow another thread's output. Jupyter has its own."""
     others = set(threading.enumerate()) - {threading.current_thread()}
     with suppress(OSError, ValueError, AttributeError):  # a stream that is no file
-        return (
-            any(not thread.daemon for thread in others)
-            and getattr(sys.stdout, "_stream", sys.stdout).fileno() == 1
-        )
+        screen = getattr(sys.stdout, "_stream", sys.stdout)
+        return any(not thread.daemon for thread in others) and screen.fileno() == 1
     return False
 
 

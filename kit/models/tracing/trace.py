@@ -1,6 +1,5 @@
 """`trace_shapes`: every layer's shape at one size of input, and which sizes work."""
 
-import io
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -53,7 +52,7 @@ class Sizer:
         places = [(i, t.batch_axis or 0) for i, t in enumerate(self.tracer.form.tensors) if t.shape]
         more = resized(shapes, [(i, axis) for i, axis in places if shapes[i][axis] == 1], 2)
         deadline = time.thread_time() + _FORMULA_SECONDS
-        with borrowed(self.tracer.model), captured(io.StringIO()):
+        with borrowed(self.tracer.model), captured():
             starts = dict.fromkeys([shapes, more])
             self._formulas = [Formulas(self.tracer, start, deadline) for start in starts]
         self._settings = settings_of(self.tracer.model)

@@ -53,9 +53,8 @@ def one_layer(row: LayerComparison, reference: str, candidate: str) -> Figure:
         where = f", plane {row.view}" if row.view else ""
         measure = "relative error " * (row.other_shape is None)
         figure.suptitle(f"{row.label}{where}: {measure}{row.gap}", x=0.01, ha="left")
-        for axes, (title, picture, colours, bottom, top) in zip(
-            figure.subplots(1, len(panels)), panels, strict=True
-        ):
+        for place, (title, picture, colours, bottom, top) in enumerate(panels, 1):
+            axes = figure.add_subplot(1, len(panels), place)
             image = axes.imshow(
                 picture, colours, aspect="auto", interpolation="nearest", vmin=bottom, vmax=top
             )
