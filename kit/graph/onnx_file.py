@@ -184,14 +184,17 @@ class OnnxFile:
         path.write_bytes(model.SerializeToString())
 
     def _pieces(self) -> list[bytes]:
-        """Weight by weight. To write a model whole, protobuf holds them all three times."""
+        """The bytes that protobuf would write, without holding all the weights three times."""
+        gap = onnx.GraphProto(initializer=[{"name": os.urandom(16).hex()}])
         (rest := self.copy()).model.graph.ClearField("initializer")
-        fields = [(model := rest.with_weights()).graph.SerializeToString()]
+        (model := rest.with_weights()).graph.MergeFrom(gap)
+        graph = model.graph.SerializeToString().split(gap.SerializeToString())
         for weight in self.model.graph.initializer:
             alone = OnnxFile(self.path, ModelProto(graph={"initializer": [weight]}))
-            fields.append(alone.with_weights().graph.SerializeToString())
-        model.ClearField("graph")
-        return [model.SerializeToString(), _GRAPH_TAG, varint(sum(map(len, fields))), *fields]
+            graph.insert(-1, alone.with_weights().graph.SerializeToString())
+        model.graph.CopyFrom(gap)  # the fields keep their order, by which OpenVINO knows a file
+        head, tail = model.SerializeToString().split(ModelProto(graph=gap).SerializeToString())
+        return [head, _GRAPH_TAG, varint(sum(map(len, graph))), *graph, tail]
 
 
 def location_of(tensor: TensorProto) -> str:

@@ -75,7 +75,7 @@ def test_source_paths_lose_their_folders(file, short):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_file_saved_over_itself_is_the_same_model(tmp_path, seed):
+def test_a_file_saved_over_itself_has_the_bytes_that_protobuf_writes(tmp_path, seed):
     """Weights of every size, some in nodes and branches, and fields on both sides of the graph."""
     rng = np.random.default_rng(seed)
 
@@ -87,9 +87,9 @@ def test_a_file_saved_over_itself_is_the_same_model(tmp_path, seed):
     nodes = [helper.make_node("Constant", [], ["c"], value=weight("c"))]
     nodes += [helper.make_node("If", ["c"], ["y"], then_branch=branch, else_branch=branch)]
     weights = [weight(f"w{index}") for index in range(seed)]
-    model = helper.make_model(helper.make_graph(nodes, "g", [], [], weights), doc_string="é")
+    ports = [helper.make_empty_tensor_value_info("y")]
+    model = helper.make_model(helper.make_graph(nodes, "g", [], ports, weights), doc_string="é")
     helper.set_model_props(model, {"after": "the graph"})
     onnx.save(model, path := tmp_path / "m.onnx")
     OnnxFile.open(path).save(path)
-    assert onnx.load(path) == model
-    assert path.stat().st_size == model.ByteSize()
+    assert path.read_bytes() == model.SerializeToString()
