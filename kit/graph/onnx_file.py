@@ -225,8 +225,8 @@ def _names_in(model: ModelProto) -> Iterator[str]:
     yield from (tensor.name for tensor in all_tensors(model))
     for graph in all_graphs(model):
         for node in graph.node:
-            yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
-            yield from (attribute.name for attribute in node.attribute)
+            yield from (node.name, node.op_type, node.domain, *node.input[:], *node.output[:])
+            yield from (attribute.name for attribute in node.attribute[:])
     for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
         yield value.name
         yield from (dim.dim_param for dim in value.type.tensor_type.shape.dim)

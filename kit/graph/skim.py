@@ -86,12 +86,11 @@ class _Skimmer:
 
 
 def _payload_size(file: BinaryIO, wire_type: int) -> int:
-    if wire_type not in (_VARINT, _FIXED_64, _SIZED, _FIXED_32):
-        raise DecodeError("not protobuf")
+    if wire_type in (_VARINT, _SIZED):
+        return _read_varint(file) * (wire_type == _SIZED)  # any other number is the value itself
     if wire_type in (_FIXED_64, _FIXED_32):
         return 8 if wire_type == _FIXED_64 else 4
-    number = _read_varint(file)
-    return number if wire_type == _SIZED else 0
+    raise DecodeError("not protobuf")
 
 
 def _read_varint(file: BinaryIO) -> int:

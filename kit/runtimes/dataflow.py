@@ -49,13 +49,13 @@ def _inputs_behind(file: OnnxFile) -> dict[str, frozenset[int]]:
 
 
 def clues_in(file: OnnxFile) -> dict[int, Clue]:
-    ports, behind = file.inputs, _inputs_behind(file)
+    held = [(node.output[0], key) for node in file.model.graph.node for key in _keys_of(node)]
+    ports, behind = file.inputs, _inputs_behind(file) if held else {}
     keys: defaultdict[int, set[Any]] = defaultdict(set)
-    for node in file.model.graph.node:
-        for key in _keys_of(node):
-            for index in behind.get(node.output[0], ()):
-                if isinstance(key, str) == (ports[index].dtype == "string"):
-                    keys[index].add(key)
+    for result, key in held:
+        for index in behind.get(result, ()):
+            if isinstance(key, str) == (ports[index].dtype == "string"):
+                keys[index].add(key)
     clues = {i: Clue(keys=tuple(sorted(k)[:: len(k) // _MOST_KEYS + 1])) for i, k in keys.items()}
     for index, rows, direct in sorted(_lookups(file), reverse=True):  # the smallest table last
         known = clues.get(index, Clue())
@@ -65,7 +65,7 @@ def clues_in(file: OnnxFile) -> dict[int, Clue]:
 
 def _keys_of(node: NodeProto) -> Iterator[Any]:
     """The categories of an encoder, the words of a vectoriser, or a tree's thresholds."""
-    for attribute in node.attribute:
+    for attribute in node.attribute[:]:
         if attribute.name.startswith(_KEY_ATTRIBUTES):
             yield from (text.decode(errors="replace") for text in attribute.strings)
             yield from (*attribute.ints, *attribute.floats)
@@ -78,8 +78,10 @@ def _tables(file: OnnxFile) -> dict[str, TensorProto]:
 
 def _lookups(file: OnnxFile) -> Iterator[tuple[int, int, bool]]:
     """An integer input, the rows of a table that it looks up, and whether it arrives as it is."""
-    tables, live = _tables(file), walk.depending_on_data(file.model.graph)
     origin = {port.name: (i, True) for i, port in enumerate(file.inputs) if "int" in port.dtype}
+    if not origin:
+        return
+    tables, live = _tables(file), walk.depending_on_data(file.model.graph)
     for node in walk.all_nodes(file.model):
         first, second = [*node.input, "", ""][:2]
         operands = [name for name in node.input[node.op_type == "Where" :] if name in live]
@@ -116,25 +118,22 @@ def random_outputs(file: OnnxFile) -> set[str]:
     return reached & {port.name for port in file.outputs}
 
 
-def float_types(file: OnnxFile) -> dict[str, tuple[set[str], set[str]]]:
+def float_types(file: OnnxFile, live: set[str]) -> dict[str, tuple[set[str], set[str]]]:
     """For each output: the types that it is computed in, and those that only store its weights."""
-    graph = file.model.graph
-    live = walk.depending_on_data(graph)
     computed = {port.name: _floats([port.dtype]) for port in file.inputs}
     stored = {name: _floats([walk.dtype_name(t.data_type)]) for name, t in _tables(file).items()}
     own = dict(stored)  # each constant's own type, after any Cast
-    for node in graph.node:
-        used = walk.reads(node)
+    for node in file.model.graph.node:
+        used, made = walk.reads(node), node.output[:]
         casts = (walk.attributes_of(n).get("to", 0) for n in _within(node) if n.op_type == "Cast")
-        cast = _floats(map(walk.dtype_name, casts))
-        kept = set[str]().union(*(stored.get(name, ()) for name in used))
-        stored |= {name: kept | cast | stored.get(name, set()) for name in node.output}
-        met = set[str]().union(*(own.get(name, ()) for name in used))
-        if live.isdisjoint(node.output):
-            own |= {name: cast or met or own.get(name, set()) for name in node.output}
+        cast = _floats(map(walk.dtype_name, casts)) if node.attribute else set()
+        kept = cast.union(*filter(None, map(stored.get, used)))
+        stored |= {name: kept.union(stored.get(name, ())) for name in made}
+        met = {kind for name in used for kind in own.get(name, ())}
+        if live.isdisjoint(made):
+            own |= {name: cast or met or own.get(name, set()) for name in made}
         else:
-            earlier = (computed.get(name, ()) for name in used)
-            computed |= dict.fromkeys(node.output, (cast | met).union(*earlier))
+            computed |= dict.fromkeys(made, cast.union(met, *filter(None, map(computed.get, used))))
     return {p.name: (computed.get(p.name, set()), stored.get(p.name, set())) for p in file.outputs}
 
 
@@ -164,8 +163,9 @@ class GraphDecisions:
     """The main graph's comparisons, clips and branches. `read` needs the values of `taps`."""
 
     def __init__(self, file: OnnxFile) -> None:
-        self._behind, self._live = _inputs_behind(file), walk.depending_on_data(file.model.graph)
-        nodes = ((node, self._operands(node)) for node in file.model.graph.node)
+        self._live = walk.depending_on_data(file.model.graph)
+        nodes = [(node, names) for node in file.model.graph.node if (names := self._operands(node))]
+        self._behind = _inputs_behind(file) if nodes else {}
         self._nodes = [(node, names) for node, names in nodes if any(map(self._behind.get, names))]
         self.taps = list(dict.fromkeys(name for _, names in self._nodes for name in names if name))
 

@@ -91,13 +91,15 @@ class OrtRunner(Runner):
         self.file, self.ports = file, (file.inputs, file.outputs)
         self.input_names = [port.name for port in file.inputs]
         self.output_names = [port.name for port in file.outputs]
-        self.constant_outputs = set(self.output_names) - depending_on_data(file.model.graph)
+        self.constant_outputs = set(self.output_names) - (
+            live := depending_on_data(file.model.graph)
+        )
         moving = depending_on_data(file.model.graph, cancelling=True)
         self.cancelled_outputs = set(self.output_names) - moving
         self.unordered_outputs = dataflow.detections(file)
         self.random_outputs = dataflow.random_outputs(file)
         self.weights = dataflow.weights_in(file)
-        self._types = dataflow.float_types(file)
+        self._types = dataflow.float_types(file, live)
         self.float_types = {name for computed, _ in self._types.values() for name in computed}
         self.stored_types = {name for _, stored in self._types.values() for name in stored}
 

@@ -29,7 +29,7 @@ class Step:
         node = self.node
         self.domain = "" if node.domain == "ai.onnx" else node.domain
         self.op = f"{self.domain}.{node.op_type}" if self.domain else node.op_type
-        self.inputs, self.outputs = tuple(node.input), tuple(node.output)
+        self.inputs, self.outputs = tuple(node.input[:]), tuple(node.output[:])
         self.reads = tuple(reads(node))
         self.schema = schema_of(node.op_type, self.opsets.get(self.domain, 0), self.domain)
 
@@ -52,7 +52,7 @@ class Step:
     @cached_property
     def signature(self) -> tuple[Any, ...]:
         """Equal for steps that do the same to the same inputs."""
-        attributes = tuple(attribute.SerializeToString() for attribute in self.node.attribute)
+        attributes = tuple(attribute.SerializeToString() for attribute in self.node.attribute[:])
         ports = tuple(map(bool, self.inputs)), tuple(map(bool, self.outputs))
         return self.op, self.opsets.get(self.domain), attributes, *ports
 
@@ -107,7 +107,7 @@ def compile_graph(file: OnnxFile) -> Program:
         if function := functions and functions.get((node.domain, node.op_type, node.overload)):
             body = program_of(bound_to(function, node), {**opsets, **opsets_of(function)})
             return Step(node, opsets, {FUNCTION_BODY: body})
-        graphs = (a for a in node.attribute if a.type == AttributeProto.GRAPH)
+        graphs = (a for a in node.attribute[:] if a.type == AttributeProto.GRAPH)
         step = Step(node, opsets, {a.name: program_of(a.g, opsets) for a in graphs})
         if step.op == "Constant" and (tensor := constant_of(node)):
             step.constant = fact_of(tensor)
@@ -141,7 +141,7 @@ def in_running_order(nodes: list[NodeProto]) -> list[NodeProto]:
     """The file's order if it works. Nodes in or after a cycle come last."""
     if not first_early(nodes):
         return nodes
-    first = {name: i for i, node in reversed(list(enumerate(nodes))) for name in node.output}
+    first = {name: i for i, node in reversed(list(enumerate(nodes))) for name in node.output[:]}
     needs = ({first[name] for name in reads(node) if name in first} for node in nodes)
     sorter, order = TopologicalSorter(dict(enumerate(needs))), list[int]()
     with suppress(CycleError):  # it still gives all that no cycle holds up
@@ -154,7 +154,7 @@ def in_running_order(nodes: list[NodeProto]) -> list[NodeProto]:
 
 def first_early(nodes: list[NodeProto]) -> tuple[NodeProto, str, NodeProto] | None:
     """A node that reads a value before it is made, with that value and its maker."""
-    first = {name: i for i, node in reversed(list(enumerate(nodes))) for name in node.output}
+    first = {name: i for i, node in reversed(list(enumerate(nodes))) for name in node.output[:]}
     for index, node in enumerate(nodes):
         for name in reads(node):
             if first.get(name, -1) >= index:

@@ -11,15 +11,14 @@ from typing import Any
 import torch
 
 Path = tuple[Any, ...]
+_ATOMS = {int, float, bool, str, slice, type(None)}  # most arguments, which are passed over quickly
 
 
 def _branches(tree: Any, any_object: bool) -> dict[Any, Any]:
+    if isinstance(tree, list | tuple):
+        return dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
     if isinstance(tree, Mapping):
         return dict(tree)
-    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
-        return dict(zip(tree._fields, tree, strict=True))
-    if isinstance(tree, list | tuple):
-        return dict(enumerate(tree))
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
     return dict(vars(tree)) if any_object and is_object(tree) else {}
@@ -42,7 +41,7 @@ def leaves(
 ) -> Iterator[tuple[Path, Any]]:
     if isinstance(tree, kind):
         yield path, tree
-    elif len(path) < 12 and id(tree) not in above:  # objects may refer to each other
+    elif type(tree) not in _ATOMS and len(path) < 12 and id(tree) not in above:  # against cycles
         for key, branch in _branches(tree, any_object).items():
             yield from leaves(branch, (*path, key), any_object, kind, (*above, id(tree)))
 
