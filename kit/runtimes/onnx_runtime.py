@@ -91,9 +91,8 @@ class OrtRunner(Runner):
         self.file, self.ports = file, (file.inputs, file.outputs)
         self.input_names = [port.name for port in file.inputs]
         self.output_names = [port.name for port in file.outputs]
-        self.constant_outputs = set(self.output_names) - (
-            live := depending_on_data(file.model.graph)
-        )
+        live = depending_on_data(file.model.graph)
+        self.constant_outputs = set(self.output_names) - live
         moving = depending_on_data(file.model.graph, cancelling=True)
         self.cancelled_outputs = set(self.output_names) - moving
         self.unordered_outputs = dataflow.detections(file)
