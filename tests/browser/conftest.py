@@ -40,10 +40,10 @@ def _window(server):
 @contextmanager
 def _used(server):
     window = _window(server)
-    window.outside.clear()
     yield window
     window.reset()
-    assert window.outside == []
+    outside, window.outside = window.outside, []  # a later request counts against the next test
+    assert outside == []
 
 
 @pytest.fixture(scope="module")

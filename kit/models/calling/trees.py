@@ -16,7 +16,8 @@ _ATOMS = {int, float, bool, str, slice, type(None)}  # most arguments, which are
 
 def _branches(tree: Any, any_object: bool) -> dict[Any, Any]:
     if isinstance(tree, list | tuple):
-        return dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
+        names = getattr(tree, "_fields", None) if isinstance(tree, tuple) else None
+        return dict(enumerate(tree) if names is None else zip(names, tree, strict=True))
     if isinstance(tree, Mapping):
         return dict(tree)
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
